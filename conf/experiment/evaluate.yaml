@@ -1,0 +1,5 @@
+# @package _global_
+defaults:
+  - /data: none
+
+experiment: evaluate

@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - /model: smollm2
+  - /data: none
+  - /train: compact
+
+experiment: train

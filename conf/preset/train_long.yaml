@@ -1,0 +1,4 @@
+# @package _global_
+train:
+  minutes: 120
+  hidden: 768

@@ -1,0 +1,3 @@
+"""One file a study: a `Config` dataclass and `run(config) -> Report`."""
+
+STUDIES = ("train", "evaluate", "capture")

@@ -1,0 +1,106 @@
+"""Read texts with a trained NLA, layer by layer."""
+
+import hashlib
+import json
+import sys
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from nla.activations.passages import parse_positions
+from nla.autoencoder.grid import Grid, measure_pace
+from nla.autoencoder.reader import NLA, main_layer
+from nla.data.texts import DataConfig, Texts
+from nla.errors import NLAError
+from nla.models.tokens import Text
+from nla.report.report import Report
+
+# With the time that loading takes, this ends in under a minute.
+DEFAULT_SECONDS = 32
+MOST_CELLS = 500_000
+
+
+@dataclass
+class Config:
+    reader: str
+    text: str | None = None
+    file: str | None = None
+    column: str | None = None
+    layers: str | None = None
+    positions: str | None = None
+    untrained: bool = False
+    best_of: int = 1
+    search: int = 0
+    samples: int = 4
+    base: str | None = None
+    out: str | None = None
+
+
+def run(config: Config) -> Report:
+    texts, notes = _texts(config)
+    out = Path(config.out).expanduser() if config.out else None
+    if out and out.exists() and (out.is_file() or any(out.iterdir())):
+        raise NLAError(f"{out} is not an empty folder, and is left as it is. Choose another --out.")
+    reader = NLA.load(config.reader, config.base)
+    positions = parse_positions(":" if config.positions == "all" else config.positions)
+    whole = Grid.make(reader, texts, _layers(config, reader), positions)
+    options = {"best_of": config.best_of, "search": config.search, "samples": config.samples}
+    per_token, per_cell = measure_pace(reader, whole.layers, **options)
+    affordable = max(DEFAULT_SECONDS - per_token * whole.tokens, 5) / per_cell
+    grid = whole.thinned(affordable, layers=config.layers is None, positions=config.positions is None)
+    if grid.cells > MOST_CELLS:
+        raise NLAError(f"{grid.cells:,} decodings are more than the {MOST_CELLS:,} that a page holds. Split the file.")
+    if grid.cells < whole.cells:
+        notes.append(
+            f"To save time, this reads {len(grid.layers)} of {len(whole.layers)} layers and {grid.columns:,} of "
+            f"{whole.columns:,} tokens. For more, give --layers and --positions; each takes `all`."
+        )
+    seconds = per_token * grid.tokens + per_cell * grid.cells
+    estimate = f"Decoding {len(grid.layers)} layers x {grid.columns:,} tokens will take about {max(1, seconds):.0f} s."
+    print(estimate, *notes, sep="\n", file=sys.stderr)
+
+    table = grid.decode(**options)
+    method = "greedy" if config.best_of == 1 and not config.search else "searched, not greedy"
+    report = Report(
+        f"Reading {reader.model.name}",
+        f"{len(table):,} decodings ({method}). Click a token to read what its activation holds.",
+        {"layer": main_layer(grid.layers, reader.model.depth)},
+        notes=notes,
+        tables={"grid": table},
+        documents=grid.documents(),
+        settings=asdict(config),
+    )
+    # Named for its content, so that it replaces no page but its own copy.
+    name = hashlib.sha256(json.dumps([report.documents, table.to_json()]).encode()).hexdigest()[:8]
+    report.save(out or Path("runs") / f"decode-{name}")
+    return report
+
+
+def _texts(config: Config) -> tuple[list[Text], list[str]]:
+    if (config.text is None) == (config.file is None):
+        raise NLAError("Give either a text or --file.")
+    if config.text is not None:
+        if not config.text.strip():
+            raise NLAError("The text is empty. Give some words to read.")
+        if any("\ud800" <= character <= "\udfff" for character in config.text):
+            raise NLAError("The text is not valid UTF-8. Check the terminal's encoding, or use --file.")
+        return [config.text], []
+    texts = Texts(DataConfig(config.file, config.column))
+    return list(texts), [texts.summary()]
+
+
+def _layers(config: Config, reader: NLA) -> list[int]:
+    if config.layers is None or (config.layers == "all" and not config.untrained):
+        return reader.layers
+    model = reader.model
+    try:
+        chosen = parse_positions(":" if config.layers == "all" else config.layers)
+    except NLAError as error:
+        raise NLAError(
+            f"--layers {config.layers} is not understood. Give a list such as 5,19, a range or all."
+        ) from error
+    layers = model.layers(range(model.depth)[chosen] if isinstance(chosen, slice) else chosen)
+    if not config.untrained and (unknown := sorted(set(layers) - set(reader.layers))):
+        raise NLAError(
+            f"This NLA was not trained on layer {unknown[0]}. Choose from {reader.layers}, or add --untrained."
+        )
+    return layers

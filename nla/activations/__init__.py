@@ -1,0 +1,1 @@
+"""Capturing activations, and the store that holds them."""

@@ -1,0 +1,1 @@
+"""The natural language autoencoder: its two halves, their training, and their evaluation."""

@@ -1,0 +1,180 @@
+"""Where passages come from: the user's documents, or the model's own writing. Both split by document."""
+
+import hashlib
+import heapq
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count, islice
+from typing import Protocol
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from nla.activations.capture import read_passages
+from nla.activations.passages import Passage, cut, index_of
+from nla.data import lists
+from nla.data.texts import DataConfig, Texts
+from nla.errors import NLAError
+from nla.learning.schedule import keyed
+from nla.models.hooks import Point, by_token, recording
+from nla.models.model import Model
+from nla.models.sampling import sample
+from nla.models.tokens import encode, opening_ids, pieces, render
+
+HELD_OUT_SHARE = 10
+FEWEST_DOCUMENTS = 10
+MOST_DOCUMENTS = 100_000
+# An opening's vectors are the same in every passage that it begins.
+OPENING_SHARE_KEPT = 0.25
+
+
+@dataclass(frozen=True)
+class Round:
+    """Passages with their vectors. A passage's `document` is a digest, and the index has the column `expected`."""
+
+    passages: list[Passage]
+    index: pd.DataFrame
+    vectors: dict[Point, Tensor]
+
+
+class Source(Protocol):
+    def round(self, first: int, size: int, points: Sequence[Point], expected: int) -> Round | None:
+        """`size` passages from number `first` on, the same each time; None when there are no more."""
+
+
+@dataclass(frozen=True)
+class Split:
+    training: Source
+    held_out: Source
+    summary: str
+    digest: str
+    tokens: int | None = None
+    """Roughly how much training text there is; None where there is no end to it."""
+
+
+def split(
+    model: Model, data: DataConfig, window: int, seed: int, held_out: int, seen: Collection[int] | None = None
+) -> Split:
+    """Hold out a tenth of the documents, and no more than `held_out`.
+
+    To evaluate a trained reader, give the documents that it has `seen`: up to `held_out` of the others are held out.
+    """
+    if window > model.context:
+        raise NLAError(
+            f"A window of {window} tokens is more than {model.name} reads. Set it to {model.context} or less."
+        )
+    if data.path is None:
+        openings = lists.openings()
+        apart = openings[::HELD_OUT_SHARE]
+        rest = [opening for opening in openings if opening not in apart]
+        summary = "The model wrote its own text from bundled openings, a tenth of which were held out."
+        return Split(SelfWritten(model, rest, window, seed), SelfWritten(model, apart, window, seed), summary, "own")
+
+    if data.max_rows is None and not Texts(data).is_local:
+        data = replace(data, max_rows=MOST_DOCUMENTS)
+    texts = Texts(data)
+    rendered = (render(model.tokenizer, text) for text in texts if text)
+    # The order of digests is random, is the same on every machine, and keeps copies of a document together.
+    documents = dict(heapq.nsmallest(MOST_DOCUMENTS, ((_digest(text), text) for text in rendered)))
+    summary, unit = texts.summary(), "documents"
+    if len(documents) < FEWEST_DOCUMENTS:
+        documents, unit = _stretches(model, documents, window), "stretches of text, as there are too few documents"
+    unseen = [digest for digest in documents if digest not in (seen or ())]
+    if len(documents) < FEWEST_DOCUMENTS // 2 or not unseen:
+        lack = "too little text to hold some out" if unseen else "only text that the reader was trained on"
+        raise NLAError(f"{data.path} has {lack}. Give more text, or leave out data.path= and the model writes its own.")
+    size = min(held_out, max(1, len(documents) // (HELD_OUT_SHARE if seen is None else 2)))
+    apart_texts = {digest: documents.pop(digest) for digest in unseen[:size]}
+    summary += f" Held out {len(apart_texts):,} of {len(apart_texts) + len(documents):,} distinct {unit}."
+    # A token of English is about four characters.
+    tokens = sum(map(len, documents.values())) // 4
+    training = Documents(model, documents, window, seed)
+    return Split(training, Documents(model, apart_texts, window, seed), summary, texts.digest, tokens)
+
+
+class Documents:
+    """Windows of the documents in turn: one at random from each, then another from each, and so on."""
+
+    def __init__(self, model: Model, documents: dict[int, str], window: int, seed: int) -> None:
+        self.model, self.documents, self.window, self.seed = model, documents, window, seed
+        self._stream, self._taken = self._passages(), 0
+
+    def round(self, first: int, size: int, points: Sequence[Point], expected: int) -> Round | None:
+        if first < self._taken:
+            self._stream, self._taken = self._passages(), 0
+        passages = list(islice(self._stream, first - self._taken, first - self._taken + size))
+        self._taken = first + size
+        if not passages:
+            return None
+        return Round(passages, *read_passages(self.model, passages, points, torch.bfloat16, expected))
+
+    def _passages(self) -> Iterator[Passage]:
+        skipped, queues = len(opening_ids(self.model.tokenizer)) or 1, []
+        for digest, text in self.documents.items():
+            windows = [passage for passage in cut(self.model, [text], self.window) if len(passage.ids) > skipped]
+            keyed(self.seed, digest).shuffle(windows)  # type: ignore[arg-type]
+            # A document's last window is short, so it goes last.
+            windows.sort(key=lambda passage: len(passage.ids) < self.window)
+            queues.append([replace(p, document=digest, keep=range(skipped, len(p.ids))) for p in windows])
+            yield from queues[-1][:1]
+        for turn in count(1):
+            if not (queues := [queue for queue in queues if len(queue) > turn]):
+                return
+            yield from (queue[turn] for queue in queues)
+
+
+class SelfWritten:
+    """The model continues openings. Its activations are kept as it writes, so the text costs one pass and not two."""
+
+    def __init__(self, model: Model, openings: Sequence[str], window: int, seed: int) -> None:
+        self.model, self.window, self.seed = model, window, seed
+        self.openings = sorted(zip(map(_digest, openings), encode(model.tokenizer, openings), strict=True))
+
+    def round(self, first: int, size: int, points: Sequence[Point], expected: int) -> Round:
+        model, tokenizer = self.model, self.model.tokenizer
+        digests, openings = zip(
+            *(self.openings[i % len(self.openings)] for i in range(first, first + size)), strict=True
+        )
+        vectors = {point: torch.empty(size, self.window, model.width, dtype=torch.bfloat16) for point in points}
+        likeliest = torch.empty(size, self.window, expected, dtype=torch.long)
+        special = [token for token, added in tokenizer.added_tokens_decoder.items() if added.special]
+
+        def follow_openings(step: int, logits: Tensor) -> Tensor:
+            for point in points:
+                vectors[point][:, step] = by_token(seen[point], logits[:, :1])[:, 0]
+            likeliest[:, step] = logits.topk(expected).indices
+            logits[:, len(tokenizer) :] = -torch.inf
+            logits[:, [token for token in special if token < logits.shape[1]]] = -torch.inf
+            for row, opening in enumerate(openings):
+                if step + 1 < len(opening):
+                    logits[row] = -torch.inf
+                    logits[row, opening[step + 1]] = 0
+            return logits
+
+        generator = keyed(self.seed, digests[0], first)
+        torch.manual_seed(generator.integers(2**62))
+        # Every row advances a token a step from its first, so none is padded.
+        with recording(model, points) as seen:
+            firsts = [opening[:1] for opening in openings]
+            written = sample(model, firsts, self.window, stop=(), adjust=follow_openings, share_prompts=False)
+        passages, where = [], torch.zeros(size, self.window, dtype=torch.bool)
+        for row, (digest, opening) in enumerate(zip(digests, openings, strict=True)):
+            ids = opening[:1] + written[row][:-1]
+            keep = [i for i in range(1, self.window) if i >= len(opening) or generator.random() < OPENING_SHARE_KEPT]
+            passages.append(Passage(digest, 0, ids, pieces(tokenizer, ids), keep))
+            where[row, keep] = True
+        index = index_of(passages).assign(expected=likeliest[where].tolist())
+        return Round(passages, index, {point: block[where] for point, block in vectors.items()})
+
+
+def _digest(text: str) -> int:
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:7])
+
+
+def _stretches(model: Model, documents: dict[int, str], window: int) -> dict[int, str]:
+    """Long documents in consecutive stretches, of a window or more, to stand in for documents."""
+    rows = encode(model.tokenizer, list(documents.values()), opening=False)
+    size = max(window, sum(map(len, rows)) // (10 * FEWEST_DOCUMENTS))
+    parts = (model.tokenizer.decode(row[start : start + size]) for row in rows for start in range(0, len(row), size))
+    return dict(sorted((_digest(part), part) for part in parts))

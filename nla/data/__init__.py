@@ -1,0 +1,1 @@
+"""Users' tables and texts, and the lists that come with the package."""

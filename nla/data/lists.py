@@ -1,0 +1,23 @@
+"""The bundled lists, all model-written."""
+
+from importlib.resources import files
+
+
+def _lines(name: str) -> list[str]:
+    text = (files("nla.data") / "bundled" / name).read_text(encoding="utf-8")
+    return [line.replace("\\n", "\n") for line in text.splitlines()]
+
+
+def openings() -> list[str]:
+    """First words in many subjects and genres, for a model to continue."""
+    return _lines("openings.txt")
+
+
+def topics() -> list[str]:
+    """Lines of the form "Name: what it covers"."""
+    return _lines("topics.txt")
+
+
+def examples() -> list[str]:
+    """Short texts that a report shows decodings of. No run trains on them."""
+    return _lines("examples.txt")

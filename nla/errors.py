@@ -1,0 +1,28 @@
+"""The one error that users are meant to see."""
+
+import os
+from collections.abc import Collection
+
+
+class NLAError(ValueError):
+    """A fault in the input, the settings or the machine. Its message is one line: the cause, then the fix."""
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, cut to fit inside one of ours."""
+    if isinstance(error, OSError) and error.errno:
+        return os.strerror(error.errno)
+    lines = str(error).strip().splitlines()
+    return lines[0].strip().rstrip(".") if lines else type(error).__name__
+
+
+def require_choice(name: str, value: object, choices: Collection[object]) -> None:
+    if value not in choices:
+        raise NLAError(f"{name}={value} is not known; choose from {', '.join(map(str, choices))}.")
+
+
+def require_at_least(minimum: float, **settings: float | None) -> None:
+    """Refuse any setting below `minimum`, or not finite. None stands for "not set" and passes."""
+    for name, value in settings.items():
+        if value is not None and not minimum <= value < float("inf"):
+            raise NLAError(f"{name}={value} is out of range; it must be {minimum:g} or more.")

@@ -1,0 +1,1 @@
+"""Trainer set-up, budgets and checkpoints."""

@@ -1,0 +1,84 @@
+"""The one trainer set-up. transformers' and TRL's trainers run the loops, and a Schedule drives them."""
+
+import gc
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import PrinterCallback, Trainer, TrainingArguments
+
+from nla.errors import NLAError
+from nla.learning.schedule import Schedule
+from nla.models.model import Model
+
+
+def adam(parameters: Iterable[Any], rate: float, decay: float = 0.0) -> torch.optim.Optimizer:
+    return torch.optim.AdamW(parameters, rate, betas=(0.9, 0.95), weight_decay=decay, fused=True)
+
+
+def trainer_settings(model: Model, schedule: Schedule) -> dict[str, Any]:
+    """Arguments for any trainer. Saving, logging and the rate are the schedule's."""
+    if model.device.index:
+        raise NLAError(f"Training uses the first visible GPU. Set CUDA_VISIBLE_DEVICES={model.device.index} instead.")
+    return {
+        "output_dir": str(schedule.run.scratch),
+        "max_steps": schedule.remaining,
+        "seed": schedule.seed,
+        "use_cpu": model.device.type == "cpu",
+        "bf16": model.module.dtype == torch.bfloat16,
+        "activation_checkpointing": False,
+        "lr_scheduler_type": "constant",
+        "save_strategy": "no",
+        "logging_steps": 1,
+        "logging_nan_inf_filter": False,
+        "report_to": [],
+        "disable_tqdm": True,
+        "dataloader_pin_memory": False,
+        "remove_unused_columns": False,
+    }
+
+
+def one_device(arguments: Any) -> Any:
+    """Keep a trainer that sees several GPUs from using DataParallel, which hooks do not survive."""
+    arguments._n_gpu = min(arguments.n_gpu, 1)
+    return arguments
+
+
+def train(trainer: Any) -> None:
+    trainer.remove_callback(PrinterCallback)
+    # A trainer collects garbage as it starts, which walks every object of every imported library.
+    gc.freeze()
+    try:
+        trainer.train()
+    finally:
+        gc.unfreeze()
+        trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False).eval()
+
+
+def minimise(model: Model, module: nn.Module, loss_at: Callable[[int], Tensor], schedule: Schedule) -> int:
+    """Train `module` on `loss_at(step)`, which draws its own batch. Returns the steps reached."""
+    schedule.restore()
+    if schedule.remaining > 0:
+        arguments = TrainingArguments(
+            **trainer_settings(model, schedule), per_device_train_batch_size=1, train_sampling_strategy="sequential"
+        )
+        trainer = Trainer(
+            _Objective(module, loss_at),
+            one_device(arguments),
+            data_collator=lambda steps: {"step": steps[0]},
+            train_dataset=range(schedule.step, schedule.step + schedule.remaining),
+            optimizers=(schedule.optimizers[0], None),
+            callbacks=[schedule],
+        )
+        train(trainer)
+    return schedule.step
+
+
+class _Objective(nn.Module):
+    def __init__(self, module: nn.Module, loss_at: Callable[[int], Tensor]) -> None:
+        super().__init__()
+        self.trained, self.loss_at = module, loss_at
+
+    def forward(self, step: int) -> dict[str, Tensor]:
+        return {"loss": self.loss_at(step)}

@@ -1,0 +1,1 @@
+"""Loading, tokenising, hooking, scoring and sampling causal language models."""

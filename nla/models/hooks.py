@@ -1,0 +1,81 @@
+"""Reading and editing what a model computes. Every hook is removed on the way out, and no other is touched."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from nla.models.model import Model
+from nla.models.structure import find_site
+
+Point = tuple[str, int]
+"""A site and a layer, such as ("residual", 19)."""
+
+
+class _Enough(Exception):
+    """Ends a forward pass once every wanted activation is in hand."""
+
+
+@contextmanager
+def hooked(model: Model, points: Sequence[Point], visit: Callable[[Point, Tensor], Tensor | None]) -> Iterator[None]:
+    """Call `visit` with the output at each point. A tensor that it returns replaces that output."""
+
+    def hook_for(point: Point) -> Callable[..., Any]:
+        def hook(_module: Any, _inputs: Any, output: Any) -> Any:
+            is_tuple = isinstance(output, tuple | list)
+            edited = visit(point, output[0] if is_tuple else output)
+            return (edited, *output[1:]) if is_tuple and edited is not None else edited
+
+        return hook
+
+    with ExitStack() as stack:
+        for site, layer in points:
+            stack.enter_context(find_site(model.blocks[layer], site).register_forward_hook(hook_for((site, layer))))
+        yield
+
+
+@contextmanager
+def recording(model: Model, points: Sequence[Point], stop: bool = False) -> Iterator[dict[Point, Tensor]]:
+    """Yield a dict that holds the latest output at each point. With `stop`, the pass ends when it is full."""
+    seen: dict[Point, Tensor] = {}
+
+    def keep(point: Point, output: Tensor) -> None:
+        # Falcon adds to a sublayer's output in place.
+        seen[point] = output if point[0] == "residual" else output.clone()
+        if stop and len(seen) == len(points):
+            raise _Enough
+
+    with hooked(model, points, keep), suppress(_Enough):
+        yield seen
+
+
+def read(
+    model: Model, ids: Int[Tensor, "row token"], mask: Int[Tensor, "row token"], points: Sequence[Point]
+) -> dict[Point, Float[Tensor, "row token width"]]:
+    """The activations of a right-padded batch. Nothing past the last point is computed."""
+    with recording(model, points, stop=True) as seen:
+        model.module(input_ids=ids, attention_mask=mask, use_cache=False)
+    return {point: by_token(output, ids) for point, output in seen.items()}
+
+
+def by_token(output: Tensor, ids: Int[Tensor, "row token"]) -> Float[Tensor, "row token width"]:
+    # OPT flattens its MLP's input, and prompt tuning puts virtual tokens in front.
+    return output.reshape(len(ids), -1, output.shape[-1])[:, -ids.shape[1] :]
+
+
+def logits_at(
+    model: Model, ids: Int[Tensor, "row token"], mask: Int[Tensor, "row token"], where: Tensor
+) -> Float[Tensor, "chosen vocabulary"]:
+    """Logits at the positions where `where` is true, with the head applied nowhere else.
+
+    The model's own forward pass runs, so whatever it does after the head, such as capping, still happens.
+    """
+
+    def choose(_module: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor]:
+        return (by_token(inputs[0], ids)[where][None],)
+
+    with model.module.get_output_embeddings().register_forward_pre_hook(choose):
+        return model.module(input_ids=ids, attention_mask=mask, use_cache=False).logits[0].to(torch.float32)

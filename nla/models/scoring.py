@@ -1,0 +1,61 @@
+"""Log-probabilities of continuations."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from nla.errors import NLAError
+from nla.models.hooks import logits_at
+from nla.models.model import Model, as_model
+from nla.models.tokens import batches, encode, pad
+
+
+def score(model: Model | Any, prompts: Sequence[str], continuations: Sequence[str]) -> Float[Tensor, " pair"]:
+    """The summed log-probability of each continuation after its prompt.
+
+    Each pair is tokenised as one text, and a token that straddles the join counts as continuation.
+    """
+    model = as_model(model)
+    if isinstance(prompts, str) or isinstance(continuations, str) or len(prompts) != len(continuations):
+        raise NLAError("score takes a list of prompts and a list of continuations of the same length.")
+    if not all(continuations):
+        raise NLAError(f"Continuation {[bool(text) for text in continuations].index(False)} is empty; it has no score.")
+    wholes = encode(model.tokenizer, [prompt + rest for prompt, rest in zip(prompts, continuations, strict=True)])
+    contexts, answers = [], []
+    for prompt, whole in zip(encode(model.tokenizer, prompts), wholes, strict=True):
+        join = next((i for i, (a, b) in enumerate(zip(prompt, whole, strict=False)) if a != b), len(prompt))
+        contexts.append(whole[:join] or [start_id(model.tokenizer)])
+        answers.append(whole[join:])
+    return score_ids(model, contexts, answers)
+
+
+def start_id(tokenizer: Any) -> int:
+    """The token that stands before a text with no context."""
+    return tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+
+
+@torch.no_grad()
+def score_ids(model: Model, contexts: Sequence[list[int]], answers: Sequence[list[int]]) -> Float[Tensor, " pair"]:
+    # The last token is predicted and never read, so one-token answers to one prompt share a pass.
+    sharers: dict[tuple[int, ...], list[int]] = {}
+    for pair, (context, answer) in enumerate(zip(contexts, answers, strict=True)):
+        row = (*context, *answer)[:-1]
+        if len(row) > model.context:
+            raise NLAError(f"Pair {pair} has {len(row) + 1} tokens and {model.name} reads {model.context}. Shorten it.")
+        if answer:
+            sharers.setdefault(row, []).append(pair)
+    rows, scores = list(sharers), torch.zeros(len(contexts))
+    for batch in batches([len(row) for row in rows], model.device):
+        ids, mask = pad([rows[row] for row in batch], model.device)
+        needed = [max(len(answers[pair]) for pair in sharers[rows[row]]) for row in batch]
+        first = mask.sum(1) - torch.tensor(needed, device=model.device)
+        where = mask.bool() & (torch.arange(ids.shape[1], device=model.device) >= first[:, None])
+        for row, logs in zip(batch, logits_at(model, ids, mask, where).log_softmax(-1).split(needed), strict=True):
+            for pair in sharers[rows[row]]:
+                scores[pair] = logs[range(-len(answers[pair]), 0), answers[pair]].sum().cpu()
+    if scores.isnan().any():
+        raise NLAError(f"{model.name} gave NaN for pair {int(scores.isnan().nonzero()[0])}. Check its weights.")
+    return scores

@@ -1,0 +1,78 @@
+"""Tokenising, padding and batching, done one way everywhere."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from jaxtyping import Int
+from jinja2 import TemplateError
+from tokenizers.decoders import DecodeStream
+from torch import Tensor
+
+from nla.errors import NLAError, first_line
+
+Messages = Sequence[Mapping[str, Any]]
+Text = str | Messages
+
+# Past this a CPU gains nothing, and loses to its caches.
+CPU_BATCH_TOKENS = 1024
+GPU_BATCH_TOKENS = 16384
+
+
+def render(tokenizer: Any, text: Text) -> str:
+    """A chat as the model would see it. Without a chat template, each turn is a line `role: content`."""
+    if isinstance(text, str):
+        return text
+    if not tokenizer.chat_template:
+        return "\n".join(f"{turn['role']}: {turn['content']}" for turn in text)
+    try:
+        return tokenizer.apply_chat_template(list(text), tokenize=False)
+    except TemplateError as error:
+        raise NLAError(f"The model's chat template refuses a row: {first_line(error)}. Fix its turns.") from error
+
+
+def opening_ids(tokenizer: Any) -> list[int]:
+    """What the tokenizer puts before a text: a BOS token, or nothing."""
+    bos = tokenizer.bos_token_id
+    return [bos] if tokenizer("a").input_ids[0] == bos else []
+
+
+def encode(tokenizer: Any, texts: Sequence[Text], opening: bool = True) -> list[list[int]]:
+    """Token ids of each text, never cut. With `opening`, a model that wants a BOS token gets exactly one."""
+    if not texts:
+        return []
+    rendered = [render(tokenizer, text) for text in texts]
+    rows = tokenizer(rendered, add_special_tokens=False, return_attention_mask=False, verbose=False).input_ids
+    start = opening_ids(tokenizer) if opening else []
+    return [row if row[: len(start)] == start else start + row for row in rows]
+
+
+def pieces(tokenizer: Any, ids: Sequence[int]) -> list[str]:
+    """The text that each token adds. A character split over tokens belongs, whole, to the last of them."""
+    stream = DecodeStream(skip_special_tokens=False)
+    return [stream.step(tokenizer.backend_tokenizer, token) or "" for token in ids]
+
+
+def pad(
+    rows: Sequence[Sequence[int]], device: torch.device, left: bool = False
+) -> tuple[Int[Tensor, "row token"], Int[Tensor, "row token"]]:
+    """Ids and their mask. The mask comes from the lengths, so it does not matter which id pads."""
+    lengths = torch.tensor([len(row) for row in rows])
+    mask = torch.arange(int(lengths.max())) < lengths[:, None]
+    mask = mask.flip(1) if left else mask
+    ids = torch.zeros(mask.shape, dtype=torch.long)
+    ids[mask] = torch.tensor([token for row in rows for token in row], dtype=torch.long)
+    return ids.to(device), mask.long().to(device)
+
+
+def batches(lengths: Sequence[int], device: torch.device, scale: int = 1) -> Iterator[list[int]]:
+    """Row numbers in batches of similar length, longest first, each within `scale` times the device's tokens."""
+    budget = scale * (CPU_BATCH_TOKENS if device.type == "cpu" else GPU_BATCH_TOKENS)
+    batch: list[int] = []
+    for row in sorted(range(len(lengths)), key=lambda row: -lengths[row]):
+        if batch and (len(batch) + 1) * lengths[batch[0]] > budget:
+            yield batch
+            batch = []
+        batch.append(row)
+    if batch:
+        yield batch

@@ -1,0 +1,38 @@
+"""Vectors as tokens. An id past the vocabulary stands for a row of a bank, so vectors travel with their prompts."""
+
+import copy
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor, nn
+
+from nla.models.model import Model
+
+
+class VectorEmbedding(nn.Module):
+    """Embeds ordinary ids as the model does, and id `first_id + row` as that row of `bank`, unscaled."""
+
+    def __init__(self, embedding: nn.Embedding) -> None:
+        super().__init__()
+        self.embedding = embedding
+        self.first_id = embedding.num_embeddings
+        # A plain attribute, so that it is never saved.
+        self.bank: Float[Tensor, "row width"] = torch.empty(0, embedding.embedding_dim)
+
+    @property
+    def weight(self) -> Tensor:
+        return self.embedding.weight
+
+    def forward(self, ids: Int[Tensor, "row token"]) -> Float[Tensor, "row token width"]:
+        is_vector = ids >= self.first_id
+        embedded = self.embedding(ids.masked_fill(is_vector, 0))
+        return embedded.index_put((is_vector,), self.bank.to(embedded)[ids[is_vector] - self.first_id])
+
+
+def twin(model: Model) -> Model:
+    """A copy that shares the weights' memory, so it can take adapters and new modules at no cost."""
+    shared = {id(weight): nn.Parameter(weight.detach(), requires_grad=False) for weight in model.module.parameters()}
+    if hasattr(model.module, "peft_config"):
+        # A second adapter cannot go on top of the first, and merging writes to the weights.
+        return Model(copy.deepcopy(model.module).merge_and_unload(), model.tokenizer, model.name, model.revision)
+    return Model(copy.deepcopy(model.module, shared), model.tokenizer, model.name, model.revision)

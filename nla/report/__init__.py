@@ -1,0 +1,1 @@
+"""The report: its data, and the page drawn from them."""

@@ -1,0 +1,34 @@
+"""Decodings as a table in the terminal."""
+
+import re
+
+import pandas as pd
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+
+def printable(text: str) -> str:
+    """Control characters spelled out, so that no text can move the cursor or recolour the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], text)
+
+
+def print_grid(grid: pd.DataFrame) -> None:
+    table = Table(box=None, header_style="bold", caption="? marks a vector or layer unlike those trained on.")
+    for name in ("text", "position", "token", "layer", "FVE", "decoding"):
+        table.add_column(name, justify="left" if name in ("token", "decoding") else "right", overflow="fold")
+    for cell in grid.to_dict("records"):
+        doubt = "?" if cell["unfamiliar"] or cell["read_as"] != cell["layer"] else " "
+        score = f"cos {cell['cosine']:.2f}" if cell["fve"] is None else f"{cell['fve']:.2f}{doubt}"
+        values = (
+            cell["document"],
+            cell["position"],
+            cell["token"].replace(" ", "·"),
+            cell["layer"],
+            score,
+            cell["text"],
+        )
+        table.add_row(*(Text(printable(str(value))) for value in values))
+    console = Console()
+    # A pipe has no width to wrap at.
+    (console if console.is_terminal else Console(width=100_000)).print(table)

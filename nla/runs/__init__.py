@@ -1,0 +1,1 @@
+"""Run folders, their files and metrics, and the machine's limits."""

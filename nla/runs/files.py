@@ -1,0 +1,79 @@
+"""Files that are whole or absent, and that say which format they are in."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nla.errors import NLAError, first_line
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+FORMAT_VERSION = 1
+PARTIAL = ".partial"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path to write, and move it over `path` once it is whole and on disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(path.name + PARTIAL)
+    try:
+        yield scratch
+        with scratch.open("r+b") as file:
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    write_text(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=1, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_text(encoding="utf-8"))
+    except (OSError, ValueError) as error:
+        raise NLAError(f"Cannot read {path}: {first_line(error)}. Check the path, or copy the folder again.") from error
+    version = content.pop("format_version", None) if isinstance(content, dict) else None
+    if version != FORMAT_VERSION:
+        raise NLAError(f"{path} has format version {version}, and this nla reads {FORMAT_VERSION}. Upgrade nla.")
+    return content
+
+
+def write_tensors(path: Path, tensors: Mapping[str, "Tensor"], notes: Mapping[str, Any] | None = None) -> None:
+    """Save tensors with JSON `notes` in the same file, so that one rename commits both."""
+    from safetensors.torch import save
+
+    _require_finite(tensors, f"so {path} was not written. Lower the learning rate, or use model.dtype=float32.")
+    own = {name: tensor.detach().cpu().clone().contiguous() for name, tensor in tensors.items()}
+    with replacing(path) as scratch:
+        scratch.write_bytes(save(own, {"notes": json.dumps(notes or {})}))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, "Tensor"], dict[str, Any]]:
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(path, "pt") as file:
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            notes = json.loads((file.metadata() or {}).get("notes", "{}"))
+    except (OSError, SafetensorError) as error:
+        raise NLAError(f"{path} is missing or damaged: {first_line(error)}. Copy it again, or retrain.") from error
+    _require_finite(tensors, f"in {path}. Copy it again, or retrain.")
+    return tensors, notes
+
+
+def _require_finite(tensors: Mapping[str, "Tensor"], advice: str) -> None:
+    for name, tensor in tensors.items():
+        if not tensor.isfinite().all():
+            raise NLAError(f"{name} holds NaN or infinity, {advice}")

@@ -1,0 +1,1 @@
+"""Arrays and strings in, numbers with intervals out. Nothing here loads a model."""
