@@ -57,7 +57,8 @@ def run(config: Config) -> Report:
         results = {"vectors": len(store), "layers": store.layers, "sites": store.sites, "seconds": folder.seconds}
         report = Report(
             f"Activations of {config.model.name}",
-            f'Captured {len(store):,} tokens at {len(points)} points. Open them with nla.Activations.load("{folder.folder}").',
+            f"Captured {len(store):,} tokens at {len(points)} points. "
+            f'Open them with nla.Activations.load("{folder.folder}").',
             results | {"empty_rows": texts.empty if texts else 0},
             notes=notes,
             settings=asdict(config),

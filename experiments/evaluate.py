@@ -52,6 +52,7 @@ class Config(RunConfig):
     best_of: int = 8
     search: int = 8
     samples: int = 5
+    """Texts drawn for each vector, to see which claims recur; 0 leaves the test of trust out."""
     writer: WriterConfig = field(default_factory=lambda: WriterConfig("HuggingFaceTB/SmolLM2-360M-Instruct"))
     """The model or endpoint that rewords decodings."""
     reworded: int = 64
@@ -59,7 +60,8 @@ class Config(RunConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(16, held_out=self.held_out, fitting_passages=self.fitting_passages)
-        require_at_least(1, best_of=self.best_of, samples=self.samples)
+        require_at_least(1, best_of=self.best_of)
+        require_at_least(0, samples=self.samples)
         require_at_least(0, per_layer=self.per_layer, costly=self.costly, search=self.search, reworded=self.reworded)
         if 1 in (self.per_layer, self.costly, self.reworded):
             raise NLAError(
@@ -118,11 +120,11 @@ def _measure(
         "claims": claims.claims(trial, final.texts),
         "claims_before_rl": claims.accuracy(trial, warm.texts),
         "wording": claims.wording(trial, final.texts),
-        "trust": claims.trust(
-            trial, reader.decode(trial.vectors, trial.layer, samples=config.samples, seed=config.seed)
-        ),
         "marked_unfamiliar": claims.alarms(trial),
     }
+    if config.samples:
+        decodings = reader.decode(trial.vectors, trial.layer, samples=config.samples, seed=config.seed)
+        results["trust"] = claims.trust(trial, decodings)
     if count:
         folder.say("Running the model on decodings: continuations, splicing, fluency, steering and search.")
         results |= {

@@ -134,8 +134,9 @@ def _train(config: Config, training: Training, folder: Run) -> Report:
     results |= {"seconds": folder.seconds, "stage_seconds": folder.stage_seconds()}
     notes = [
         training.split.summary,
-        f"Trained on {examples.tokens:,} tokens in passages of up to {config.train.window}, for {steps['verbalizer']:,} "
-        f"warm-start steps and {steps['rl']:,} GRPO steps. The run took {folder.seconds / 60:.1f} minutes.",
+        f"Trained on {examples.tokens:,} tokens in passages of up to {config.train.window}, for "
+        f"{steps['verbalizer']:,} warm-start steps and {steps['rl']:,} GRPO steps. "
+        f"The run took {folder.seconds / 60:.1f} minutes.",
     ]
     report = sections.summarise(f"An NLA for {config.model.name}", results, tables, notes, asdict(config))
     report.figures += sections.curves(folder.metrics())

@@ -19,6 +19,10 @@ class Affine:
     def __call__(self, inputs: Float[Tensor, "row inputs"]) -> Float[Tensor, "row outputs"]:
         return inputs @ self.weight + self.bias
 
+    def stacked(self) -> Float[Tensor, "inputs+1 outputs"]:
+        """The weight, with the bias as its last row."""
+        return torch.cat([self.weight, self.bias[None]])
+
 
 class Ridge:
     """Takes rows a batch at a time, and solves for any penalty."""
@@ -27,8 +31,12 @@ class Ridge:
         self.rows = 0
         self._sums: list[Tensor] = []
 
-    def update(self, inputs: Float[Tensor, "row inputs"], targets: Float[Tensor, "row outputs"]) -> "Ridge":
-        parts = [inputs.sum(0), targets.sum(0), inputs.T @ inputs, inputs.T @ targets]
+    def update(
+        self, inputs: Float[Tensor, "row inputs"], targets: Float[Tensor, "row outputs"], weights: Tensor | None = None
+    ) -> "Ridge":
+        weights = inputs.new_ones(len(inputs)) if weights is None else weights
+        weighted = inputs.T * weights
+        parts = [weights.sum(), weighted.sum(1), weights @ targets, weighted @ inputs, weighted @ targets]
         fresh = [part.to("cpu", torch.float64) for part in parts]
         self._sums = [held.add_(part) for held, part in zip(self._sums, fresh, strict=True)] if self.rows else fresh
         self.rows += len(inputs)
@@ -36,8 +44,8 @@ class Ridge:
 
     def solve(self, penalty: float) -> Affine:
         """`penalty` is in units of the inputs' mean sum of squares."""
-        input_sum, target_sum, gram, cross = self._sums
-        mean, target_mean = input_sum / self.rows, target_sum / self.rows
+        total, input_sum, target_sum, gram, cross = self._sums
+        mean, target_mean = input_sum / total, target_sum / total
         gram, cross = gram - torch.outer(input_sum, mean), cross - torch.outer(input_sum, target_mean)
         ridge = (penalty * gram.diagonal().mean()).clamp(min=1e-6) * torch.eye(len(gram))
         weight = torch.linalg.solve(gram + ridge, cross)

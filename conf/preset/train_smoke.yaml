@@ -1,10 +1,10 @@
 # @package _global_
-held_out: 24
+held_out: 16
 train:
   steps: 1
   warm_steps: 10
-  tokens: 1500
-  window: 24
+  tokens: 1200
+  window: 20
   batch_size: 32
   rl:
     vectors: 4

@@ -78,5 +78,5 @@ def read_parquet(path: str | Path) -> tuple[Float[Tensor, "row width"], pd.DataF
         raise NLAError(f"{path} has no rows with a list in the column {VECTOR}.")
     if table[VECTOR].null_count or len(pc.list_value_length(table[VECTOR]).unique()) > 1:
         raise NLAError(f"In {path}, some vectors are missing or differ in width. Give one whole vector in each row.")
-    flat = np.array(pc.list_flatten(table[VECTOR]), dtype=np.float32)
+    flat = pc.list_flatten(table[VECTOR]).to_numpy().astype(np.float32)
     return torch.from_numpy(flat).reshape(len(table), -1), table.drop_columns(VECTOR).to_pandas()

@@ -34,7 +34,7 @@ class TrainConfig:
     minutes: float = 20.0
     """The whole run, evaluation included."""
     steps: int | None = None
-    """GRPO steps. They replace the clock, which makes a run exactly reproducible, and set the next two in proportion."""
+    """GRPO steps. They replace the clock, make a run exactly reproducible, and set the next two in proportion."""
     warm_steps: int | None = None
     tokens: int | None = None
     """Tokens of text to train on, at most."""

@@ -14,7 +14,7 @@ from trl import GRPOConfig
 
 from nla.autoencoder.halves import Autoencoder, Lesson
 from nla.learning.schedule import Schedule, keyed, trainable
-from nla.learning.trainer import adam, one_device, train, trainer_settings
+from nla.learning.trainer import adam, one_device, train, trainer_settings, unreported
 
 STEPS_PER_EPOCH = 64
 # Vectors from few layers let the reconstructor stop early, in large batches.
@@ -27,7 +27,7 @@ def reinforce(autoencoder: Autoencoder, lesson: Lesson) -> int:
     """Returns the steps reached."""
     rl, examples, model = lesson.config.rl, lesson.examples, autoencoder.lexicon.model
     learn, optimizers = autoencoder.regression(lesson.config)
-    policy_optimizer = adam(trainable(autoencoder.verbalizer).values(), rl.learning_rate)
+    policy_optimizer = adam(autoencoder.policy_groups(rl.learning_rate), rl.learning_rate)
     parameters = trainable(autoencoder)
     latest: dict[str, Any] = {}
 
@@ -61,7 +61,7 @@ def reinforce(autoencoder: Autoencoder, lesson: Lesson) -> int:
         temperature=rl.temperature,
         shuffle_dataset=False,
     )
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), unreported():
         warnings.filterwarnings("ignore", "You are using `rollout_func`")
         trainer = autoencoder.grpo_trainer(
             args=one_device(arguments),

@@ -13,7 +13,7 @@ from nla.autoencoder.examples import Batch, Examples
 from nla.autoencoder.geometry import Geometry, Layers, Vectors
 from nla.autoencoder.lexicon import Lexicon
 from nla.errors import NLAError
-from nla.learning.schedule import Budget
+from nla.learning.schedule import Budget, trainable
 from nla.runs.folder import Run
 
 
@@ -93,14 +93,19 @@ class Autoencoder(nn.Module, ABC):
     def grpo_trainer(self, **arguments: Any) -> Any:
         """A GRPOTrainer for the verbalizer, with the warm start as its reference."""
 
+    def policy_groups(self, rate: float) -> list[dict[str, Any]]:
+        """The verbalizer's parameters, as the optimizer's groups for RL."""
+        return [{"params": list(trainable(self.verbalizer).values()), "lr": rate}]
+
     def after_rl(self) -> None:
         """Undo what the trainer added."""
 
     def tensors(self) -> dict[str, Tensor]:
         """All that a checkpoint holds: what was trained or fitted, and nothing of the target model."""
-        trained = {name: weight for name, weight in self.named_parameters() if weight.requires_grad}
         ours = ((name, part) for name, part in self.named_modules() if type(part).__module__.startswith("nla."))
-        return trained | {key: buffer for name, part in ours for key, buffer in part.named_buffers(name, recurse=False)}
+        return trainable(self) | {
+            key: buffer for name, part in ours for key, buffer in part.named_buffers(name, recurse=False)
+        }
 
 
 Learn = Callable[[Sequence[str], Vectors, Layers], Vectors]

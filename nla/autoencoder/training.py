@@ -56,8 +56,10 @@ class Training:
         plenty = min(self.tokens, split.tokens or self.tokens) >= FEWEST_TOKENS_TO_SHARD
         count = math.ceil(len(blueprint.layers) / LAYERS_PER_SHARD) if plenty else 1
         self.shards = [blueprint.layers[first::count] for first in range(count)]
-        # Rounds must be short beside the stage, or the last overruns it.
-        self._round = min(PASSAGES_PER_ROUND[self._kind], max(16, self.tokens // config.window // (8 * count)))
+        self._timed = config.steps is None and config.tokens is None
+        # Rounds must be short beside a timed stage, or the last overruns it.
+        fewest = 16 if self._timed else 64
+        self._round = min(PASSAGES_PER_ROUND[self._kind], max(fewest, self.tokens // config.window // (8 * count)))
 
     def require_room(self, folder: Path, held_out_tokens: int) -> None:
         width, layers = self.model.width, len(self.blueprint.layers)
@@ -68,7 +70,7 @@ class Training:
         require_disk(
             folder, stored + 4 * weights - written, "Lower train.minutes or train.tokens, or name fewer layers."
         )
-        # A round's vectors, keys and values; the optimizer and the controls; a batch's activations, with their gradients.
+        # A round's vectors, keys and values; the optimizer and the controls; a batch's activations and gradients.
         round_bytes = self._round * self.config.window * width * (2 * layers + 8 * self.model.depth)
         rows = max(self.config.batch_size, self.config.rl.vectors * self.config.rl.group)
         per_row = 2**18 if self.config.recipe == "compact" else 2**12 * width * self.model.depth
@@ -77,12 +79,11 @@ class Training:
 
     def gather(self, run: Run) -> Examples:
         wanted = math.ceil(self.tokens / self.config.window)
-        timed = self.config.steps is None and self.config.tokens is None
         deadline = self._deadline(self.autoencoder.pace.corpus)
 
         def progress(passages: int) -> float:
             enough = passages * self.config.window >= FEWEST_TOKENS
-            return max(passages / wanted, run.seconds / deadline if timed and enough else 0)
+            return max(passages / wanted, run.seconds / deadline if self._timed and enough else 0)
 
         folder = run.scratch / "training_text"
         examples = collect(

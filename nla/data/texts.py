@@ -83,7 +83,7 @@ def _text_of(row: Row, columns: tuple[str, ...]) -> Text:
     present = [name for name in columns if name in row.cells]
     if row.cells and not present:
         raise NLAError(
-            f"{row.place} has no column {' or '.join(columns)}, only {', '.join(row.cells)}. Name one with data.column=."
+            f"{row.place} has no column {' or '.join(columns)}, only {', '.join(row.cells)}. Name the column."
         )
     for name in present:
         value = row.cells[name]

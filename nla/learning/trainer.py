@@ -1,10 +1,12 @@
 """The one trainer set-up. transformers' and TRL's trainers run the loops, and a Schedule drives them."""
 
 import gc
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
+from huggingface_hub import constants as hub
 from torch import Tensor, nn
 from transformers import PrinterCallback, Trainer, TrainingArguments
 
@@ -43,6 +45,16 @@ def one_device(arguments: Any) -> Any:
     """Keep a trainer that sees several GPUs from using DataParallel, which hooks do not survive."""
     arguments._n_gpu = min(arguments.n_gpu, 1)
     return arguments
+
+
+@contextmanager
+def unreported() -> Iterator[None]:
+    """TRL reports each trainer that is made to the Hub. The variable that stops it is read only on import."""
+    held, hub.HF_HUB_DISABLE_TELEMETRY = hub.HF_HUB_DISABLE_TELEMETRY, True
+    try:
+        yield
+    finally:
+        hub.HF_HUB_DISABLE_TELEMETRY = held
 
 
 def train(trainer: Any) -> None:

@@ -38,8 +38,8 @@ def summarise(
     )
     finding = (
         f"At layer {results['layer']}, greedy decodings of {results['vectors']:,} held-out vectors explain "
-        f"{fve['final']:.2f} of their variance (FVE, with its 95% interval). That is {verdict} the true last token does, "
-        f"{fve['last_token']:.2f}. Shuffled vectors give {fve['shuffled'].value:.2f}."
+        f"{fve['final']:.2f} of their variance (FVE, with its 95% interval). That is {verdict} "
+        f"the true last token does, {fve['last_token']:.2f}. Shuffled vectors give {fve['shuffled'].value:.2f}."
     )
     gains = {"RL": (gain["rl"], gain["rl_independent"], gain["unshared"])} | {
         _label(name): (way["gain"], way["gain_independent"], way["unshared"])
@@ -100,14 +100,15 @@ def _figures(results: Mapping[str, Any], layers: pd.DataFrame) -> list[Figure]:
             )  # type: ignore[misc]
             for name, label in {"fve": "Decodings", "last_token": CONTROLS["last_token"]}.items()
         ]
-        caption = f"Decodings beat the control, with a paired interval above zero, at {(layers['gain_low'] > 0).sum()} of {len(layers)} layers."
+        wins = (layers["gain_low"] > 0).sum()
+        caption = f"Decodings beat the control, with a paired interval above zero, at {wins} of {len(layers)} layers."
         figures.append(Figure("Variance explained, by layer", caption, "lines", "layer", "FVE", lines))
     judges = {"decoding": "Decodings", "probe": "Linear probe", "chance": "Chance"}
     bars = [
         Series.of(label, {_label(c): each[name] for c, each in claims.items()}, name != "decoding")
         for name, label in judges.items()
     ]
-    caption = "Chance is another vector's decoding. A topic is right if it is the one that a sentence embedder gives the passage."
+    caption = "Chance is another vector's decoding. The right topic is the one that an embedder gives the passage."
     return [*figures, Figure("How often each claim is right", caption, "bars", "", "share right", bars)]
 
 

@@ -20,7 +20,7 @@ def compare(reports: Sequence[Report]) -> Report:
     settings = _side_by_side([flatten(report.settings) for report in reports])
     return Report(
         title=f"{len(reports)} runs compared",
-        finding="Each run is measured on its own held-out vectors. To compare on the same ones, evaluate each on one text.",
+        finding="Each run has its own held-out vectors. To compare runs on the same ones, evaluate them on one text.",
         figures=list(figures.values()),
         summaries=[
             Table(

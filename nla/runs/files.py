@@ -55,7 +55,7 @@ def write_tensors(path: Path, tensors: Mapping[str, "Tensor"], notes: Mapping[st
     from safetensors.torch import save
 
     _require_finite(tensors, f"so {path} was not written. Lower the learning rate, or use model.dtype=float32.")
-    own = {name: tensor.detach().cpu().clone().contiguous() for name, tensor in tensors.items()}
+    own = {name: _narrowed(tensor.detach().cpu()) for name, tensor in tensors.items()}
     with replacing(path) as scratch:
         scratch.write_bytes(save(own, {"notes": json.dumps(notes or {})}))
 
@@ -65,12 +65,18 @@ def read_tensors(path: Path) -> tuple[dict[str, "Tensor"], dict[str, Any]]:
 
     try:
         with safe_open(path, "pt") as file:
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            tensors = {name: file.get_tensor(name).float() for name in file.keys()}  # noqa: SIM118
             notes = json.loads((file.metadata() or {}).get("notes", "{}"))
     except (OSError, SafetensorError) as error:
         raise NLAError(f"{path} is missing or damaged: {first_line(error)}. Copy it again, or retrain.") from error
     _require_finite(tensors, f"in {path}. Copy it again, or retrain.")
     return tensors, notes
+
+
+def _narrowed(tensor: "Tensor") -> "Tensor":
+    """A copy in bfloat16 where that loses nothing. The largest matrices are rounded to it when they are fitted."""
+    half = tensor.bfloat16()
+    return (half if half.to(tensor).equal(tensor) else tensor).clone().contiguous()
 
 
 def _require_finite(tensors: Mapping[str, "Tensor"], advice: str) -> None:

@@ -1,1 +1,1 @@
-"""The default recipe: a small verbalizer that chooses the words of a fixed sentence, and a closed-form reconstructor."""
+"""The default recipe: a small verbalizer that fills a fixed sentence, and a closed-form reconstructor."""

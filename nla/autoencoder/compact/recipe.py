@@ -18,6 +18,7 @@ from nla.autoencoder.lexicon import Lexicon
 from nla.learning.schedule import Schedule, keyed, progress_bar, trainable
 
 WEIGHT_DECAY = 0.1
+DIAL_SPEED = 600
 PAIRS_PER_STEP = 480
 
 
@@ -67,7 +68,8 @@ class Compact(Autoencoder):
         run, step, began = lesson.run, 0, lesson.run.seconds
         run.rewind(lesson.stage, 0)
         with progress_bar(lesson.stage) as bar:
-            while bar.n < 1:
+            done = 0.0
+            while done < 1:
                 batch = lesson.examples.draw(PAIRS_PER_STEP, keyed(lesson.seed, lesson.stage, step), reserved=True)
                 before = self.reconstructor.learn(self.write(batch.vectors, batch.layers), batch.vectors, batch.layers)
                 step += 1
@@ -76,8 +78,8 @@ class Compact(Autoencoder):
                     step,
                     {"fve": float(self.geometry.explained(before, batch.vectors, batch.layers).mean())},
                 )
-                bar.n = lesson.budget.progress(step, began, run.seconds)
-                bar.refresh()
+                done = lesson.budget.progress(step, began, run.seconds)
+                bar.update(done - bar.n)
         return step
 
     def roll_out(self, batch: Batch, group: int, temperature: float) -> Rollouts:
@@ -89,6 +91,14 @@ class Compact(Autoencoder):
     def regression(self, config: TrainConfig) -> tuple[Learn, list[torch.optim.Optimizer]]:
         # A group's rollouts share a target, so together they count as one pair.
         return partial(self.reconstructor.learn, weight=1 / config.rl.group), []
+
+    def policy_groups(self, rate: float) -> list[dict[str, Any]]:
+        """Thousands of rollouts can settle a few numbers, but not millions, so the dials move much faster."""
+        weights = trainable(self.verbalizer)
+        return [
+            {"params": [weights.pop("dials")], "lr": DIAL_SPEED * rate},
+            {"params": list(weights.values()), "lr": rate},
+        ]
 
     def grpo_trainer(self, **arguments: Any) -> Any:
         from nla.autoencoder.compact.policy import ShortlistTrainer

@@ -62,8 +62,8 @@ class Reconstructor(nn.Module):
                     (units - self.geometry.mean[places]).flatten(1),
                 )
             fitted = ridge.solve(WORD_PENALTY * self.lexicon.width / ridge.rows)
-            whole = torch.cat([fitted.weight, fitted.bias[None]]).unflatten(1, (len(layers), -1))
-            self.words[places] = whole.transpose(0, 1).to(self.words)
+            whole = fitted.stacked().unflatten(1, (len(layers), -1))
+            self.words[places] = whole.transpose(0, 1).bfloat16().to(self.words)
 
     @torch.no_grad()
     def forward(self, texts: Sequence[str], layers: Layers) -> Vectors:

@@ -22,8 +22,9 @@ Ids = Int[Tensor, "row slot"]
 DROPOUT = 0.1
 SHORTLIST = 16
 NEGATIVES = 512
-SHORTCUT_ROWS = 20_000
-SHORTCUT_SCALE = 30.0
+SHORTCUT_ROWS = 100_000
+EARLIER_SHORTCUTS = 2
+SHORTCUT_SCALE = 40.0
 PRIOR_SCALE = 0.3
 # Beside its code, a token has its log frequency and a flag for the blank.
 EXTRAS = 2
@@ -67,25 +68,35 @@ class Verbalizer(nn.Module):
         self.steps = nn.ModuleList(
             Step(hidden, lexicon.width, self._follows(slot)) for slot in range(1, len(self.slots))
         )
-        self.shortcut_gain = nn.Parameter(torch.zeros(depth))
-        # For each layer, a linear map onto the current token's code. It can name tokens that training never met.
-        self.register_buffer("shortcuts", torch.zeros(depth, width + 1, lexicon.width))
+        # For each layer, linear maps onto the codes of a few slots. They are fitted to every stored vector, where the
+        # network sees a small share, and they can name tokens that training never met.
+        self.short = [
+            *range(Slots.CURRENT, self.slots.quote.stop)[: 1 + EARLIER_SHORTCUTS],
+            self.slots.expectation.start,
+        ]
+        self.register_buffer("shortcuts", torch.zeros(depth, width + 1, len(self.short) * lexicon.width))
+        self.shortcut_gain = nn.Parameter(torch.ones(depth, len(self.short), 1))
+        # For each slot, two numbers that all layers share: the weight of its shortcut, and its taste for common tokens.
+        self.dials = nn.Parameter(torch.zeros(len(self.slots), 2))
+        self.hints = nn.Linear(len(self.short) * lexicon.width, hidden)
         self.register_buffer("frequencies", torch.zeros(lexicon.blank + 1))
         self._tables: dict[int, Tensor] = {}
 
     def fit(self, examples: Examples) -> None:
-        counts = examples.labels[:, Slots.CURRENT].bincount(minlength=len(self.frequencies))
-        logs = (counts + 0.3).log()
+        counts = examples.labels[:, Slots.CURRENT].bincount(minlength=len(self.frequencies)).to(self.frequencies)
+        # Every label in training has been seen, so a prior that told one sighting from none would rule new tokens out.
+        logs = counts.clamp(min=2).log()
         self.frequencies.copy_((logs - logs.mean()) * PRIOR_SCALE)
-        codes = self.lexicon.codes(Slots.CURRENT)
         for place, layer in enumerate(self.geometry.layers):
-            ridge = Ridge()
+            current, others = Ridge(), Ridge()
             for batch in examples.chunks(layer, SHORTCUT_ROWS):
-                ridge.update(
-                    self.geometry.whiten(batch.vectors, batch.layers), codes[examples.labels[batch.rows, Slots.CURRENT]]
-                )
-            fitted = ridge.solve(penalty=len(codes[0]) / ridge.rows)
-            self.shortcuts[place] = torch.cat([fitted.weight, fitted.bias[None]])
+                white, labels = self.geometry.whiten(batch.vectors, batch.layers), examples.labels[batch.rows]
+                codes = [self.lexicon.codes(slot)[labels[:, slot]] for slot in self.short]
+                # Common tokens are easy to name, so the fit is spent on the rare ones.
+                current.update(white, codes[0], weights=counts[labels[:, Slots.CURRENT]].rsqrt())
+                others.update(white, torch.cat(codes[1:], dim=1))
+            fits = [ridge.solve(penalty=self.lexicon.width / ridge.rows) for ridge in (current, others)]
+            self.shortcuts[place] = torch.cat([fit.stacked() for fit in fits], dim=1).bfloat16()
 
     def table(self, slot: int) -> Float[Tensor, "choice feature"]:
         """A slot's logits are its query times this."""
@@ -100,18 +111,19 @@ class Verbalizer(nn.Module):
     def walk(self, vectors: Vectors, layers: Layers, choose: Callable[[int, Tensor], Tensor]) -> None:
         """Go through the slots in order. `choose` gets each slot's queries and returns its tokens."""
         places, white = self.geometry.places(layers), self.geometry.whiten(vectors, layers)
+        guesses = by_layer(pad(white, (0, 1), value=1.0), self.shortcuts, places).unflatten(1, (len(self.short), -1))
         state = self.entry(self.dropout(white)) * (1 + self.layer_gain[places]) + self.layer_shift[places]
+        state = state + self.hints(self.dropout(_norm(guesses).flatten(1)))
         state = state + self.trunk(state)
-        tokens = choose(Slots.TOPIC, self.topic(_norm(state)))
+        guesses = pad(guesses * SHORTCUT_SCALE * self.shortcut_gain[places], (0, EXTRAS))
+        tokens, at_current = choose(Slots.TOPIC, self.topic(_norm(state))), state
         for slot, step in enumerate(self.steps, 1):
-            if slot == self.slots.expectation.start:
-                state = at_current
+            state = at_current if slot == self.slots.expectation.start else state
             state, query = step(state, self.lexicon.codes(slot)[tokens] if self._follows(slot) else None)
-            if slot == Slots.CURRENT:
-                at_current: Tensor = state
-                shortcut = by_layer(pad(white, (0, 1), value=1.0), self.shortcuts, places)
-                query = query + pad(shortcut * SHORTCUT_SCALE * (1 + self.shortcut_gain[places, None]), (0, EXTRAS))
-            tokens = choose(slot, query)
+            at_current = state if slot == Slots.CURRENT else at_current
+            if slot in self.short:
+                query = query + guesses[:, self.short.index(slot)] * self.dials[slot, 0].exp()
+            tokens = choose(slot, query + pad(self.dials[slot, 1:], (self.lexicon.width, EXTRAS - 1)))
 
     def queries(self, vectors: Vectors, layers: Layers, ids: Ids) -> list[Tensor]:
         """Each slot's queries, given the tokens in `ids` before it."""
@@ -125,7 +137,7 @@ class Verbalizer(nn.Module):
         return found
 
     def loss(self, vectors: Vectors, layers: Layers, labels: Ids, topics: Float[Tensor, "row topic"]) -> Tensor:
-        """Summed cross-entropy. The batch's own tokens and a weighted sample of the rest stand in for the vocabulary."""
+        """Summed cross-entropy. The batch's tokens and a weighted sample of the rest stand in for the vocabulary."""
         queries = self.queries(vectors, layers, labels)
         total = cross_entropy(queries[Slots.TOPIC], topics)
         for part in (self.slots.quote, self.slots.expectation):

@@ -1,0 +1,44 @@
+// Draws each figure with Plotly.
+(() => {
+  const COLOURS = ["#1f63c6", "#e8590c", "#2b8a3e", "#9c36b5", "#0c8599", "#c2255c"];
+  const GREYS = ["#7b8594", "#bcc3cd", "#4a5361"];
+  // Plotly reads tags in its labels.
+  const plain = (text) => (typeof text === "string" ? text.replace(/&/g, "&amp;").replace(/</g, "&lt;") : text);
+  const wrapped = (text) => plain(text).replace(/(.{8,}?) /g, "$1<br>");
+
+  function traces(figure, series, colour) {
+    const shared = { name: plain(series.name), legendgroup: series.name, y: series.y };
+    if (figure.kind === "bars") {
+      const array = series.y.map((y, i) => series.high[i] - y);
+      const arrayminus = series.y.map((y, i) => y - series.low[i]);
+      const error_y = { array, arrayminus, thickness: 1, width: 3, color: "#1c2430" };
+      return [{ ...shared, type: "bar", x: series.x.map(wrapped), marker: { color: colour }, error_y }];
+    }
+    const style = { color: colour, width: 2, dash: series.control ? "dot" : "solid" };
+    const line = { ...shared, x: series.x, mode: series.x.length > 12 ? "lines" : "lines+markers", line: style };
+    if (!series.low) return [line];
+    const around = { x: [...series.x, ...[...series.x].reverse()], y: [...series.high, ...[...series.low].reverse()] };
+    const band = { mode: "none", fill: "toself", fillcolor: `${colour}26`, hoverinfo: "skip", showlegend: false };
+    return [{ ...shared, ...around, ...band }, line];
+  }
+
+  document.querySelectorAll(".chart").forEach((element, number) => {
+    const figure = DATA.figures[number];
+    const used = { own: 0, control: 0 };
+    const colour = (series) =>
+      series.control ? GREYS[used.control++ % GREYS.length] : COLOURS[used.own++ % COLOURS.length];
+    const axis = (title) => ({ title: { text: plain(title), standoff: 6 }, gridcolor: "#eef0f4", automargin: true });
+    const categories = figure.series.flatMap((series) => series.x);
+    const layout = {
+      margin: { l: 40, r: 6, t: 26, b: 30 },
+      font: { family: "Inter, system-ui, sans-serif", size: 11, color: "#1c2430" },
+      xaxis: { ...axis(figure.x_label), tickangle: 0, zeroline: false },
+      yaxis: { ...axis(figure.y_label), hoverformat: ".3f", zerolinecolor: "#bcc3cd" },
+      barmode: new Set(categories).size === categories.length ? "overlay" : "group",
+      showlegend: figure.series.length > 1,
+      legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
+    };
+    const data = figure.series.flatMap((series) => traces(figure, series, colour(series)));
+    Plotly.newPlot(element, data, layout, { displayModeBar: false, responsive: true });
+  });
+})();

@@ -1,0 +1,164 @@
+// The token viewer: a text's tokens, the layer × token grid, and the chosen cell's decoding.
+(() => {
+  const $ = (id) => document.getElementById(id);
+  const { columns, data } = DATA.cells;
+  const cells = data.map((row) => Object.fromEntries(columns.map((name, i) => [name, row[i]])));
+  const key = (cell) => `${cell.document}/${cell.position}/${cell.layer}`;
+  const byKey = new Map(cells.map((cell) => [key(cell), cell]));
+  const distinct = (rows, name) => [...new Set(rows.map((row) => row[name]))].sort((a, b) => a - b);
+  const layers = distinct(cells, "layer");
+  const share = (part, whole) => (whole.length ? whole.filter(part).length / whole.length : null);
+  const MEASURES = {
+    fve: (cell) => cell.fve,
+    cosine: (cell) => cell.cosine,
+    recurring: (cell) => share((word) => cell.recurring.includes(word), contentWords(cell.text)),
+    grounded: (cell) => share((word) => !cell.invented.includes(word), contentWords(cell.quote)),
+  };
+  const COLUMN_WIDTH = { expects: 58, topic: 92, quote: 130 };
+  const LAYERS_LISTED = 8;
+  let pinned, positions, squares, tokens;
+
+  const at = (position, layer) => byKey.get(key({ document: pinned.document, position, layer }));
+  const doubtful = (cell) => cell.unfamiliar || cell.read_as !== cell.layer;
+  const score = (cell) => (cell.fve ?? cell.cosine).toFixed(2);
+  const matches = (cell) => cell.text.toLowerCase().includes($("search").value.toLowerCase());
+
+  function paint(element, cell) {
+    const value = Math.max(0, Math.min(1, MEASURES[$("measure").value](cell) ?? 0));
+    element.style.backgroundColor = `rgba(98, 160, 238, ${value ** 1.8})`;
+    element.classList.toggle("doubtful", doubtful(cell));
+    element.classList.toggle("dimmed", !matches(cell));
+  }
+
+  function drawDocument() {
+    const words = DATA.documents[pinned.document];
+    const label = $("label").value;
+    positions = distinct(cells.filter((cell) => cell.document === pinned.document), "position");
+    $("document").value = pinned.document;
+    tokens = words.map((word) => make("span", "token", ...tokenParts(word)));
+    $("tokens").replaceChildren();
+    tokens.forEach((token, i) => $("tokens").append(token, words[i].includes("\n") ? make("br") : ""));
+    for (const position of positions) {
+      tokens[position].classList.add("decoded");
+      tokens[position].cell = () => at(position, pinned.layer);
+    }
+    squares = new Map();
+    const head = make("tr", "", make("th", "", "layer"));
+    for (const position of positions) head.append(make("th", "", visible(words[position])));
+    const rows = [...layers].reverse().map((layer) => {
+      const row = make("tr", "", make("th", "", layer));
+      for (const cell of positions.map((position) => at(position, layer))) {
+        const square = make("td", "", cell[label].trim() || (cell[label] ? visible(cell[label]) : cell.text));
+        square.cell = () => cell;
+        squares.set(cell, square);
+        row.append(square);
+      }
+      return row;
+    });
+    head.firstChild.style.width = "38px";
+    $("grid").style.width = `${38 + positions.length * COLUMN_WIDTH[label]}px`;
+    $("grid").replaceChildren(head, ...rows);
+    paintAll();
+  }
+
+  function paintAll() {
+    squares.forEach(paint);
+    for (const position of positions) paint(tokens[position], at(position, pinned.layer));
+    $("matches").textContent = $("search").value && `${cells.filter(matches).length} of ${cells.length} match`;
+  }
+
+  function describe(cell) {
+    const text = cell.text || "(no well-formed decoding)";
+    const link = make("a", "", "Link to this cell");
+    link.href = `#${key(cell)}`;
+    const figures = cell.fve === null ? "" : `FVE ${score(cell)} · `;
+    const parts = [
+      make("h2", "", `Layer ${cell.layer} · token ${cell.position}, ${visible(cell.token)}`),
+      make("p", "decoding", ...marked(text, cell.recurring, cell.invented)),
+      make("p", "note", `${figures}cosine ${cell.cosine.toFixed(2)} · `, link),
+      make("p", "note", make("span", "recurring", "Bold"), " words recur across samples. ",
+        make("span", "invented", "Underlined"), " words are not in the text read so far."),
+    ];
+    if (cell.read_as !== cell.layer) {
+      parts.push(make("p", "warning", `The NLA was not trained on this layer. It was read as layer ${cell.read_as}.`));
+    } else if (cell.unfamiliar) {
+      parts.push(make("p", "warning", "This vector is unlike those that the NLA was trained on. Do not trust its decoding."));
+    }
+    if (cell.samples.length) {
+      const items = cell.samples.map((sample) => make("li", "", ...marked(sample, cell.recurring, [])));
+      parts.push(make("h2", "", "Samples"), make("ul", "samples", ...items));
+    }
+    const stride = Math.ceil(layers.length / LAYERS_LISTED);
+    const others = [...layers].reverse().filter((layer, i) => i % stride === 0 && layer !== cell.layer).map((layer) => {
+      const other = at(cell.position, layer);
+      const item = make("li", "", make("span", "", layer), make("span", "", other.text), make("span", "", score(other)));
+      item.addEventListener("click", () => pin(other));
+      return item;
+    });
+    if (others.length) parts.push(make("h2", "", "This token at other layers"), make("ul", "layers", ...others));
+    $("detail").replaceChildren(...parts);
+  }
+
+  // Scrolls the box alone, never the page.
+  function reveal(box, element, margin) {
+    const [outer, inner] = [box.getBoundingClientRect(), element.getBoundingClientRect()];
+    box.scrollLeft += Math.min(0, inner.left - outer.left - 2 * margin) + Math.max(0, inner.right - outer.right + margin);
+    box.scrollTop += Math.min(0, inner.top - outer.top - margin) + Math.max(0, inner.bottom - outer.bottom + margin);
+  }
+
+  function pin(cell, redraw = false) {
+    const moved = pinned?.document !== cell.document;
+    pinned = cell;
+    if (moved || redraw) drawDocument();
+    for (const position of positions) paint(tokens[position], at(position, cell.layer));
+    document.querySelectorAll(".pinned").forEach((element) => element.classList.remove("pinned"));
+    for (const element of [squares.get(cell), tokens[cell.position]]) element.classList.add("pinned");
+    reveal($("scroller"), squares.get(cell), 26);
+    reveal($("tokens"), tokens[cell.position], 0);
+    describe(cell);
+    // Inside a notebook's frame there is no address to change.
+    if (location.protocol !== "about:") history.replaceState(null, "", `#${key(cell)}`);
+  }
+
+  function opening(number) {
+    const own = cells.filter((cell) => cell.document === number);
+    const layer = pinned?.layer ?? layers[Math.max(0, Math.round((2 * layers.length) / 3) - 1)];
+    const row = own.filter((cell) => cell.layer === layer);
+    return row.findLast((cell) => WORD.test(cell.token)) ?? row.at(-1);
+  }
+
+  const cellUnder = (event) => event.target.closest("td, .token")?.cell?.();
+  for (const area of [$("tokens"), $("grid")]) {
+    area.addEventListener("mouseover", (event) => cellUnder(event) && describe(cellUnder(event)));
+    area.addEventListener("mouseleave", () => describe(pinned));
+    area.addEventListener("click", (event) => cellUnder(event) && pin(cellUnder(event)));
+  }
+  document.addEventListener("keydown", (event) => {
+    const move = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] }[event.key];
+    const box = $("viewer").getBoundingClientRect();
+    if (!move || event.altKey || event.metaKey || event.target.matches("input, select") || box.bottom < 0) return;
+    event.preventDefault();
+    pin(at(positions[positions.indexOf(pinned.position) + move[0]], layers[layers.indexOf(pinned.layer) + move[1]]) ?? pinned);
+  });
+  $("search").addEventListener("keydown", (event) => {
+    if (event.key !== "Enter") return;
+    const after = cells.indexOf(pinned) + 1;
+    pin(cells.slice(after).find(matches) ?? cells.find(matches) ?? pinned);
+  });
+  $("search").addEventListener("input", paintAll);
+  $("measure").addEventListener("change", paintAll);
+  $("label").addEventListener("change", () => pin(pinned, true));
+  $("document").addEventListener("change", () => pin(opening(Number($("document").value))));
+  $("export-json").addEventListener("click", () => download("decodings.json", JSON.stringify(cells.filter(matches))));
+  $("export-csv").addEventListener("click", () => {
+    const rows = [columns, ...cells.filter(matches).map((cell) => columns.map((name) => cell[name]))];
+    download("decodings.csv", "\ufeff" + rows.map((row) => row.map(csvCell).join(",")).join("\r\n"));
+  });
+  addEventListener("hashchange", () => pin(byKey.get(location.hash.slice(1)) ?? pinned));
+
+  for (const number of distinct(cells, "document")) {
+    $("document").append(new Option(`${number}: ${DATA.documents[number].slice(0, 40).join("").slice(0, 60)}`, number));
+  }
+  if (cells[0].fve === null) $("measure").value = "cosine";
+  pin(byKey.get(location.hash.slice(1)) ?? opening(cells[0].document));
+})();

@@ -1,0 +1,41 @@
+import pytest
+import torch
+
+import nla
+from nla.models.tokens import encode
+
+PROMPTS = ["The King had three", "He", "The King had three", "She began singing jazz in the old"]
+ANSWERS = [" daughters, and", " was", " a", " town"]
+
+
+def by_hand(model, context, answer):
+    logs = model.module(torch.tensor([context + answer])).logits[0].log_softmax(-1)
+    return sum(float(logs[len(context) - 1 + i, token]) for i, token in enumerate(answer))
+
+
+def test_a_batch_equals_plain_forward_passes(family_model):
+    contexts, answers = encode(family_model.tokenizer, PROMPTS), encode(family_model.tokenizer, ANSWERS, opening=False)
+    expected = [by_hand(family_model, *pair) for pair in zip(contexts, answers, strict=True)]
+    assert nla.score(family_model, PROMPTS, ANSWERS).tolist() == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_token_across_the_join_is_scored_as_the_answer(model):
+    context, whole = encode(model.tokenizer, ["of", "of the"])
+    assert float(nla.score(model, ["of th"], ["e"])) == pytest.approx(
+        by_hand(model, context, whole[len(context) :]), abs=1e-5
+    )
+
+
+def test_an_empty_prompt_is_scored_after_the_start_token(model):
+    assert float(nla.score(model, [""], ["The"])) == pytest.approx(
+        by_hand(model, [0], encode(model.tokenizer, ["The"])[0]), abs=1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("prompts", "answers", "cause"),
+    [(["a " * 400], ["b"], "Shorten"), (["a"], [""], "empty"), (["a"], [], "same length")],
+)
+def test_bad_pairs_are_refused(model, prompts, answers, cause):
+    with pytest.raises(nla.NLAError, match=cause):
+        nla.score(model, prompts, answers)

@@ -1,0 +1,101 @@
+import csv
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+import nla
+from nla.autoencoder.grid import Grid
+from nla.report.report import Figure, Series, Table
+
+HOSTILE = '</script><img src=x onerror="window.hacked=1"> 日本\n=1+1'
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = os.environ.get("CHROMIUM") or next(
+        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+    )
+    if path is None and not os.environ.get("CI"):
+        pytest.skip("Chromium is not on PATH, and CHROMIUM does not name it.")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])
+
+
+@pytest.fixture
+def page(browser):
+    page, faults = browser.new_page(viewport={"width": 1400, "height": 1000}), []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("request", lambda request: request.url.startswith("http") and faults.append(request.url))
+    yield page
+    page.close()
+    assert not faults
+
+
+def test_clicking_hovering_keys_links_and_search(page, trained):
+    report = nla.Report.load(trained)
+    cells = report.tables["grid"].set_index(["document", "position", "layer"])["text"]
+    page.goto((trained / "report.html").as_uri())
+    expect(page.locator(".chart .main-svg .trace").first).to_be_attached()
+    assert page.locator(".chart.js-plotly-plot").count() == len(report.figures) >= 5
+    assert page.locator("#grid td").count() == len(cells[0])
+
+    def shown():
+        return page.locator(".decoding").text_content()
+
+    page.locator(".token").nth(5).click()
+    assert shown() == cells[0, 5, 1]
+    page.locator(".token").nth(9).hover()
+    assert shown() == cells[0, 9, 1]
+    page.locator("h1").hover()
+    assert shown() == cells[0, 5, 1]
+    page.keyboard.press("ArrowRight")
+    page.keyboard.press("ArrowUp")
+    page.keyboard.press("ArrowUp")
+    assert shown() == cells[0, 6, 2] and page.url.endswith("#0/6/2")
+    page.reload()
+    assert shown() == cells[0, 6, 2]
+
+    word = report.tables["grid"]["expects"].str.strip().loc[lambda words: words.str.isalpha()].mode()[0]
+    page.fill("#search", f'"{word}"')
+    found = cells.str.lower().str.contains(f'"{word}"'.lower(), regex=False)
+    expect(page.locator("#matches")).to_have_text(f"{found.sum()} of {len(cells)} match")
+    assert page.locator("#grid td.dimmed").count() == (~found[0]).sum()
+
+
+def test_text_stays_text_in_the_page_the_notebook_and_the_export(page, reader, tmp_path):
+    grid = Grid.make(reader, [HOSTILE], [1])
+    table = grid.decode(samples=2)
+    table["text"], table["topic"], table["unfamiliar"] = HOSTILE, "=HYPERLINK(1)", True
+    figure = Figure(
+        HOSTILE, HOSTILE, "lines", '<a href="https://example.org">x</a>', "y", [Series(HOSTILE, [1], [1])] * 2
+    )
+    summaries = [Table(HOSTILE, "", [HOSTILE], [[HOSTILE]])]
+    report = nla.Report(
+        HOSTILE, HOSTILE, figures=[figure], summaries=summaries, tables={"grid": table}, documents=grid.documents()
+    )
+    report.save(tmp_path)
+    page.goto((tmp_path / "report.html").as_uri())
+    assert page.locator("img, .chart a").count() == 0 and page.evaluate("window.hacked") is None
+    assert page.locator(".decoding").text_content() == HOSTILE
+    assert "·日本↵" in page.locator("#tokens").text_content().replace("◌", "")
+    expect(page.locator("#detail .warning")).to_contain_text("unlike")
+    with page.expect_download() as download:
+        page.click("#export-csv")
+    with download.value.path().open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert len(rows) == len(table) and (rows[0]["topic"], rows[0]["text"]) == ("'=HYPERLINK(1)", HOSTILE)
+
+    page.set_content(report._repr_html_())
+    expect(page.frame_locator("iframe").locator(".decoding")).to_have_text(HOSTILE)
+
+
+def test_recurring_and_invented_words_are_marked(page, reader, tmp_path):
+    grid = Grid.make(reader, ["India won"], [1], positions=[-1])
+    marks = {"recurring": [["Cricket", "Reading"]], "invented": [["lost"]]}
+    table = grid.decode().assign(text='Cricket. Reading "India lost". Expects "lost".', **marks)
+    nla.Report("", "", tables={"grid": table}, documents=grid.documents()).save(tmp_path)
+    page.goto((tmp_path / "report.html").as_uri())
+    assert page.locator(".decoding .recurring").all_text_contents() == ["Cricket"]
+    assert page.locator(".decoding .invented").all_text_contents() == ["lost"]
