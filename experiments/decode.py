@@ -58,11 +58,14 @@ def run(config: Config) -> Report:
     estimate = f"Decoding {len(grid.layers)} layers x {grid.columns:,} tokens will take about {max(1, seconds):.0f} s."
     print(estimate, *notes, sep="\n", file=sys.stderr)
 
-    table = grid.decode(**options)
-    method = "greedy" if config.best_of == 1 and not config.search else "searched, not greedy"
+    searches = [f"best of {config.best_of}"] * (config.best_of > 1) + [f"beam search {config.search}"] * (
+        config.search > 0
+    )
+    method = " and ".join(searches) or "greedy"
+    table = grid.decode(**options).assign(method=method)
     report = Report(
         f"Reading {reader.model.name}",
-        f"{len(table):,} decodings ({method}). Click a token to read what its activation holds.",
+        f"{len(table):,} decodings ({method}). On the page, click a token to read what its activation holds at each layer.",
         {"layer": main_layer(grid.layers, reader.model.depth)},
         notes=notes,
         tables={"grid": table},

@@ -92,6 +92,8 @@ def _passages(config: Config) -> int:
 
 def _train(config: Config, training: Training, folder: Run) -> Report:
     reader, layers, count = training.reader, training.blueprint.layers, _vectors(config)
+    length = f"{config.train.steps} GRPO steps" if config.train.steps else f"about {config.train.minutes:g} minutes"
+    folder.say(f"{'Resuming' if folder.stage_seconds() else 'Training'} in {folder.folder}, for {length} in all.")
     folder.say(training.split.summary)
     held_out = collect_passages(
         training.split.held_out,

@@ -27,6 +27,9 @@ OVERRIDES = "settings such as model.name=gpt2 data.path=notes.jsonl out=runs/min
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     arguments, rest = parser.parse_known_args(argv)
+    if arguments.verb == "decode" and arguments.text is None and rest and not rest[0].startswith("-"):
+        # Before Python 3.12, argparse misses an optional argument that follows a flag.
+        arguments.text = rest.pop(0)
     if rest and arguments.act is not _study:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     for name, value in QUIET.items():
@@ -184,7 +187,7 @@ def _decode(arguments: argparse.Namespace, _rest: list[str]) -> None:
         print(grid.to_json(orient="records"))
     else:
         print_grid(grid if arguments.layers else grid[grid["layer"] == report.results["layer"]])
-    print(f"Page: {report.folder}/report.html", file=sys.stderr)
+    print(report.finding, f"Page: {report.folder}/report.html", sep="\n", file=sys.stderr)
 
 
 def _steer(arguments: argparse.Namespace, _rest: list[str]) -> None:

@@ -130,6 +130,7 @@ class Trial:
                 "context": self.lexicon.spell([self.held_out.around(row)[0] for row in self.rows.tolist()]),
                 "decoding": final.texts,
                 "fve": scores.tolist(),
+                "cosine": torch.cosine_similarity(final.predictions, self.vectors).tolist(),
             }
         )
 

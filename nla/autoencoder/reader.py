@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -239,7 +239,9 @@ class NLA:
     def _layers(self, layer: Layer, count: int) -> Layers:
         if layer is None and len(self.layers) > 1:
             raise NLAError(f"This NLA reads {len(self.layers)} layers. Say which the vectors are from, with layer=.")
-        is_one = layer is None or isinstance(layer, str) or torch.as_tensor(layer).dim() == 0
+        is_one = (
+            layer is None or isinstance(layer, str) or not isinstance(layer, Sized) or getattr(layer, "ndim", 1) == 0
+        )
         chosen: list[Any] = [self.layers[0] if layer is None else layer] if is_one else list(layer)  # type: ignore[arg-type]
         numbers = []
         for number, site in map(parse_layer, chosen):

@@ -27,7 +27,7 @@ FEWEST_TOKENS_TO_SHARD = 100_000
 GEOMETRY_ROWS = 20_000
 FEWEST_TOKENS = 3000
 # More than a run can use. They bound its need for disk, which is checked before it starts.
-TOKENS_PER_MINUTE = {"cpu": 25_000, "cuda": 100_000}
+TOKENS_PER_MINUTE = {"cpu": 16_000, "cuda": 100_000}
 PASSAGES_PER_ROUND = {"cpu": 256, "cuda": 1024}
 
 
@@ -59,7 +59,7 @@ class Training:
         self._timed = config.steps is None and config.tokens is None
         # Rounds must be short beside a timed stage, or the last overruns it.
         fewest = 16 if self._timed else 64
-        self._round = min(PASSAGES_PER_ROUND[self._kind], max(fewest, self.tokens // config.window // (8 * count)))
+        self._round = min(PASSAGES_PER_ROUND[self._kind], max(fewest, self.tokens // config.window // (6 * count)))
 
     def require_room(self, folder: Path, held_out_tokens: int) -> None:
         width, layers = self.model.width, len(self.blueprint.layers)

@@ -145,16 +145,9 @@ def _csv_rows(path: Path, file: TextIO, wanted: Sequence[str]) -> Iterator[Row]:
     top = list(islice(file, HEADER_SEARCH_LINES))
     if not "".join(top).strip():
         return
-    headers = (
-        (skipped, delimiter, cells)
-        for skipped, line in enumerate(top)
-        for delimiter in (DELIMITERS if path.suffix.lower() == ".csv" else "\t")
-        if set(wanted) & set(cells := [column_key(cell) for cell in next(csv.reader([line], delimiter=delimiter))])
-    )
-    if not (found := next(headers, None)):
-        raise NLAError(
-            f"{path} has no column {' or '.join(wanted)}; it begins {top[0].strip()!r:.80}. Name the column."
-        )
+    if not (found := _find_header(top, DELIMITERS if path.suffix.lower() == ".csv" else "\t", wanted)):
+        beginning = f"{top[0].strip()!r:.80}"
+        raise NLAError(f"{path} has no column {' or '.join(wanted)}; it begins {beginning}. Name the column.")
     skipped, delimiter, names = found
     _require_distinct(str(path), names, wanted)
     file.seek(0)
@@ -173,6 +166,20 @@ def _csv_rows(path: Path, file: TextIO, wanted: Sequence[str]) -> Iterator[Row]:
         if filled > len(names):
             raise NLAError(f"{place} has {filled} cells under {len(names)} headings. Quote cells with {delimiter!r}.")
         yield Row(place, {name: cells[i] if i < len(cells) else "" for i, name in enumerate(names)} if filled else {})
+
+
+def _find_header(lines: Sequence[str], delimiters: str, wanted: Sequence[str]) -> tuple[int, str, list[str]] | None:
+    """The number of title lines, the delimiter and the column names."""
+    for delimiter in delimiters:
+        widest = 0
+        for skipped, line in enumerate(lines):
+            names = [column_key(cell) for cell in next(csv.reader([line], delimiter=delimiter))]
+            filled = sum(map(bool, names))
+            # Below a line as full as itself, a line is data that happens to hold the word.
+            if set(wanted) & set(names) and widest < max(2, filled):
+                return skipped, delimiter, names
+            widest = max(widest, filled)
+    return None
 
 
 def _hub_rows(name: str, split: str, subset: str | None) -> Iterator[Row]:

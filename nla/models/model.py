@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import try_to_load_from_cache
 from torch import nn
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import find_adapter_config_file
@@ -76,7 +77,7 @@ class Model:
             raise NLAError(
                 f"Cannot load the model {name}: {first_line(error)}. Give the Hub id or folder of a causal model."
             ) from error
-        return cls(module.requires_grad_(False), tokenizer, name, revision)
+        return cls(module.requires_grad_(False), tokenizer, name, _commit(name, revision))
 
     @property
     def depth(self) -> int:
@@ -193,6 +194,14 @@ def _load_tokenizer(name: str, source: dict[str, Any]) -> Any:
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise NLAError(f"{name} has no tokenizer files. Save the tokenizer beside the model.")
     return tokenizer
+
+
+def _commit(name: str, revision: str | None) -> str | None:
+    """The commit that a Hub id stood for, so that a run still finds its weights after the branch has moved."""
+    for file in () if Path(name).is_dir() else ("adapter_config.json", "config.json"):
+        if isinstance(cached := try_to_load_from_cache(name, file, revision=revision), str):
+            return Path(cached).parent.name
+    return revision
 
 
 def _is_bridge(module: Any) -> bool:

@@ -73,6 +73,7 @@ def test_a_hub_dataset_is_streamed_but_a_mistyped_path_is_not_sent(monkeypatch):
     ("name", "content", "cause"),
     [
         ("a.csv", b"id,body\n1,x\n", "no column text"),
+        ("a.csv", b"kind,body\ntext,x\nimage,y\n", "no column text"),
         ("a.csv", b"text\nfine\none, two\n", "line 3 has 2 cells"),
         ("a.csv", b'text\nfine\n"never closed\nmore\n', "line 3 has a stray or unclosed quote"),
         ("a.csv", b"text,Text\na,b\n", "two columns"),

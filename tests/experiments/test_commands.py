@@ -25,7 +25,7 @@ def test_help_imports_nothing_heavy():
 
 
 def test_decode_prints_what_python_gives(trained, reader, capsys, tmp_path):
-    assert main(["decode", str(trained), TEXT, "--json", "--layers", "0,2", "--positions=-3:"]) == 0
+    assert main(["decode", str(trained), "--json", TEXT, "--layers", "0,2", "--positions=-3:"]) == 0
     printed = capsys.readouterr()
     cells = [cell for cell in json.loads(printed.out) if cell["layer"] == 2]
     expected = reader.decode(nla.capture(reader.model, [TEXT], [2]).vectors(2)[-3:], layer=2)

@@ -40,6 +40,12 @@ def test_a_model_too_large_for_memory_is_refused_before_it_loads(tiny, monkeypat
         nla.Model.load(tiny(), device="cpu")
 
 
+def test_a_hub_model_records_a_commit_that_loads_again():
+    first = nla.Model.load("openai-community/gpt2")
+    assert len(first.revision) == 40
+    assert nla.Model.load(first.name, revision=first.revision).fingerprint == first.fingerprint
+
+
 def test_exactly_one_bos_where_the_model_wants_one(tiny, model):
     wanting = nla.Model.load(tiny("gemma2")).tokenizer
     wanting.chat_template = "{{ bos_token }}{{ messages[0].content }}"
