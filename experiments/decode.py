@@ -65,7 +65,7 @@ def run(config: Config) -> Report:
     table = grid.decode(**options).assign(method=method)
     report = Report(
         f"Reading {reader.model.name}",
-        f"{len(table):,} decodings ({method}). On the page, click a token to read what its activation holds at each layer.",
+        f"{len(table):,} decodings ({method}). On the page, click a token to read it at each layer.",
         {"layer": main_layer(grid.layers, reader.model.depth)},
         notes=notes,
         tables={"grid": table},
