@@ -148,7 +148,8 @@ def _searches(config: Config, trial: Trial, final: Attempt) -> dict[str, Any]:
     ways = {"greedy": {}, "best_of": {"best_of": config.best_of}}
     if config.search and reader.blueprint and reader.blueprint.recipe == "compact":
         ways["beam"] = {"search": config.search}
-    found, judged = {}, {}
+    found: dict[str, dict[str, Any]] = {}
+    judged = {}
     for name, options in ways.items():
         texts = [decoding.text for decoding in reader.decode(batch.vectors, trial.layer, seed=config.seed, **options)]
         predictions, judged[name] = (

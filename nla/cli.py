@@ -1,6 +1,7 @@
 """The command line. Studies take Hydra overrides; free text is always a plain argument."""
 
 import argparse
+import io
 import os
 import re
 import sys
@@ -32,6 +33,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments.text = rest.pop(0)
     if rest and arguments.act is not _study:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     for name, value in QUIET.items():
         os.environ.setdefault(name, value)
     try:

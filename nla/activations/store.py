@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ from nla.models.model import DTYPES, Model
 from nla.models.structure import parse_layer
 from nla.runs.files import PARTIAL, read_json, replacing, write_json
 
-Rows = slice | Sequence[int] | np.ndarray | Tensor | pd.Series | pd.Index
+Rows: TypeAlias = slice | Sequence[int] | np.ndarray | Tensor | pd.Series | pd.Index
 
 
 class Activations:

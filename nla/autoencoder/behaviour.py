@@ -91,7 +91,7 @@ def fluency(trial: Trial, texts: Sequence[str], count: int) -> dict[str, Estimat
     kinds["scrambled"] = [generator.permutation(row).tolist() for row in kinds["true"]]
     lead, found = encode(model.tokenizer, [LEAD])[0], {}
     for name, rows in kinds.items():
-        columns = [-score_ids(model, [lead] * len(rows), rows), [max(1, len(row)) for row in rows]]
+        columns = [(-score_ids(model, [lead] * len(rows), rows)).tolist(), [max(1, len(row)) for row in rows]]
         found[name] = bootstrap(columns, trial.documents[:count], lambda loss, tokens: loss / tokens)
     return found
 

@@ -39,7 +39,9 @@ class Description:
     @classmethod
     def parse(cls, text: str) -> "Description":
         """The parts of a decoding, even edited or reworded. With no quotes, a text is a topic and no more."""
-        quotes, expected, expecting, end = [], [], False, 0
+        quotes: list[str] = []
+        expected: list[str] = []
+        expecting, end = False, 0
         matches = list(QUOTED.finditer(text))
         for match in matches:
             for cue in CUES.finditer(text, end, match.start()):

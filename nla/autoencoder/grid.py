@@ -68,7 +68,7 @@ class Grid:
             passages = [passage for _, passage in numbered]
             index, vectors = read_passages(reader.model, passages, points)
             decodings = reader.decode(
-                torch.cat([vectors[point] for point in points]), np.repeat(nearest, len(index)), **options
+                torch.cat([vectors[point] for point in points]), np.repeat(nearest, len(index)).tolist(), **options
             )
             sources = ["".join(p.tokens[: offset + 1]) for p in passages for offset in p.keep] * len(points)
             parsed = [Description.parse(decoding.text) for decoding in decodings]

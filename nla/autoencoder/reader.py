@@ -137,7 +137,8 @@ class NLA:
         if max(best_of, search, samples) > MOST_CANDIDATES:
             raise NLAError(f"best_of, search and samples are each at most {MOST_CANDIDATES}.")
         vectors = self._checked(vectors, layer)
-        layers, found = self._layers(layer, len(vectors)), {}
+        layers = self._layers(layer, len(vectors))
+        found: dict[int, Decoding] = {}
         size = max(1, TEXTS_AT_ONCE // max(best_of, search, samples))
         with (
             torch.random.fork_rng(),

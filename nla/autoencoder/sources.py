@@ -113,7 +113,7 @@ class Documents:
         skipped, queues = len(opening_ids(self.model.tokenizer)) or 1, []
         for digest, text in self.documents.items():
             windows = [passage for passage in cut(self.model, [text], self.window) if len(passage.ids) > skipped]
-            keyed(self.seed, digest).shuffle(windows)  # type: ignore[arg-type]
+            keyed(self.seed, digest).shuffle(windows)
             # A document's last window is short, so it goes last.
             windows.sort(key=lambda passage: len(passage.ids) < self.window)
             queues.append([replace(p, document=digest, keep=range(skipped, len(p.ids))) for p in windows])

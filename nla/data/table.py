@@ -151,7 +151,9 @@ def _csv_rows(path: Path, file: TextIO, wanted: Sequence[str]) -> Iterator[Row]:
     skipped, delimiter, names = found
     _require_distinct(str(path), names, wanted)
     file.seek(0)
-    reader = csv.reader(islice(file, skipped + 1, None), delimiter=delimiter, strict=True)
+    # A space after a delimiter is layout if the header has one too, and otherwise part of the text.
+    spaced = f"{delimiter} " in top[skipped]
+    reader = csv.reader(islice(file, skipped + 1, None), delimiter=delimiter, skipinitialspace=spaced, strict=True)
     while True:
         place = f"{path}, line {skipped + 2 + reader.line_num}"
         try:
@@ -173,7 +175,7 @@ def _find_header(lines: Sequence[str], delimiters: str, wanted: Sequence[str]) -
     for delimiter in delimiters:
         widest = 0
         for skipped, line in enumerate(lines):
-            names = [column_key(cell) for cell in next(csv.reader([line], delimiter=delimiter))]
+            names = [column_key(cell) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
             filled = sum(map(bool, names))
             # Below a line as full as itself, a line is data that happens to hold the word.
             if set(wanted) & set(names) and widest < max(2, filled):

@@ -42,11 +42,13 @@ def score_ids(model: Model, contexts: Sequence[list[int]], answers: Sequence[lis
     # The last token is predicted and never read, so one-token answers to one prompt share a pass.
     sharers: dict[tuple[int, ...], list[int]] = {}
     for pair, (context, answer) in enumerate(zip(contexts, answers, strict=True)):
-        row = (*context, *answer)[:-1]
-        if len(row) > model.context:
-            raise NLAError(f"Pair {pair} has {len(row) + 1} tokens and {model.name} reads {model.context}. Shorten it.")
+        read = (*context, *answer)[:-1]
+        if len(read) > model.context:
+            raise NLAError(
+                f"Pair {pair} has {len(read) + 1} tokens and {model.name} reads {model.context}. Shorten it."
+            )
         if answer:
-            sharers.setdefault(row, []).append(pair)
+            sharers.setdefault(read, []).append(pair)
     rows, scores = list(sharers), torch.zeros(len(contexts))
     for batch in batches([len(row) for row in rows], model.device):
         ids, mask = pad([rows[row] for row in batch], model.device)

@@ -191,7 +191,7 @@ def _tables(results: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> l
         )
     shown = tables["decodings"].head(SHOWN_DECODINGS)
     rows = [
-        [f"…{context[-70:]}".replace("\n", "↵"), text, f"{score:.2f}"]
+        [("…" * (len(context) > 70) + context[-70:]).replace("\n", "↵"), text, f"{score:.2f}"]
         for context, text, score in shown[["context", "decoding", "fve"]].to_numpy()
     ]
     return [

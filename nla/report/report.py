@@ -99,19 +99,14 @@ class Report:
             raise NLAError(f"{folder} holds no report. Give a finished run; to resume one, repeat its command.")
         content = read_json(folder / "report.json")
         try:
-            return cls(
-                **content
-                | {
-                    "figures": [
-                        Figure(**f | {"series": [Series(**s) for s in f["series"]]}) for f in content["figures"]
-                    ],
-                    "summaries": [Table(**table) for table in content["summaries"]],
-                    "tables": {
-                        name: pd.read_parquet(folder / f"{Path(name).name}.parquet") for name in content["tables"]
-                    },
-                    "folder": folder,
-                }
-            )
+            for figure in content["figures"]:
+                figure["series"] = [Series(**series) for series in figure["series"]]
+            content["figures"] = [Figure(**figure) for figure in content["figures"]]
+            content["summaries"] = [Table(**table) for table in content["summaries"]]
+            content["tables"] = {
+                name: pd.read_parquet(folder / f"{Path(name).name}.parquet") for name in content["tables"]
+            }
+            return cls(**content, folder=folder)
         except (KeyError, TypeError, OSError, ValueError) as error:
             raise NLAError(f"The report in {folder} is damaged: {first_line(error)}. Copy the run again.") from error
 

@@ -22,6 +22,7 @@ def read(path, **settings):
         ("a.txt", '\ufeffCafé, "quoted"; fine\r\nNA\r\n007\r\n'),
         ("a.csv", 'id,text\n1,"Café, ""quoted""; fine"\n2,NA\n3,007\n'),
         ("a.CSV", '\ufeffMy export;\r\n;\r\nid; Text \r\n1;"Café, ""quoted""; fine"\r\n;\r\n2;NA\r\n3;007;\r\n'),
+        ("a.csv", 'id, "text"\n1, "Café, ""quoted""; fine"\n2, NA\n3, 007\n'),
         ("a.tsv", 'text\tid\nCafé, "quoted"; fine\t1\nNA\t2\n007\t3\n'),
         ("a.jsonl", "\n\n".join(json.dumps({"TEXT": row}) for row in ROWS)),
         ("a.json", json.dumps([{"text": row} for row in ROWS], indent=2)),

@@ -78,9 +78,9 @@ class Reconstructor(nn.Module):
         targets = normalize(vectors, dim=-1) - self.geometry.mean[places]
         parts = torch.stack([states, words, targets], dim=1)
         owners = one_hot(places, len(self.seen)).T * weight
-        self.seen += owners.sum(1)
-        self.sums += torch.einsum("lr,rpw->lpw", owners, parts)
-        self.products += torch.einsum("lr,rpq->lpq", owners, parts @ parts.mT)
+        self.seen.add_(owners.sum(1))
+        self.sums.add_(torch.einsum("lr,rpw->lpw", owners, parts))
+        self.products.add_(torch.einsum("lr,rpq->lpq", owners, parts @ parts.mT))
         inputs, mixture = self._mix(states, words, places)
         self.gram.addmm_(inputs.T, inputs, alpha=weight)
         self.cross.addmm_(inputs.T, targets - mixture, alpha=weight)

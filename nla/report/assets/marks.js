@@ -1,5 +1,6 @@
-// Text as elements: visible whitespace, marked words, and cells that a spreadsheet will not run. Nothing is parsed as HTML.
+// Text as elements and exports: visible whitespace, marked words, and cells that a spreadsheet will not run.
 const WORD = /(\\[nrt]|[\p{L}\p{N}_]+)/u;
+const QUOTED = /("(?:[^"\\]|\\.)*(?:"|$))/s;
 const FRAME = new Set(["Reading", "Expects", "or"]);
 
 function make(tag, className, ...children) {
@@ -23,17 +24,20 @@ function contentWords(text) {
   return [...new Set(text.split(WORD).filter((part, i) => i % 2 && part[0] !== "\\" && !FRAME.has(part)))];
 }
 
-function marked(text, recurring, invented) {
-  const [from, to] = [text.indexOf('Reading "'), text.lastIndexOf('Expects "')];
-  let at = 0;
+function markedWords(text, recurring, invented) {
   return text.split(WORD).map((part, i) => {
-    const quoted = at > from && (to < from || at < to);
-    at += part.length;
-    const classes = [
-      recurring.includes(part) && !FRAME.has(part) && "recurring",
-      quoted && invented.includes(part) && "invented",
-    ].filter(Boolean);
-    return i % 2 && classes.length ? make("span", classes.join(" "), part) : part;
+    const classes = [recurring.includes(part) && !FRAME.has(part) && "recurring", invented.includes(part) && "invented"];
+    return i % 2 && classes.some(Boolean) ? make("span", classes.filter(Boolean).join(" "), part) : part;
+  });
+}
+
+function marked(text, recurring, invented) {
+  const parts = text.split(QUOTED);
+  return parts.flatMap((part, i) => {
+    if (i % 2 === 0) return markedWords(part, recurring, []);
+    // Only the quote claims to be in the source; expected words do not.
+    const claimed = parts[i - 1].endsWith("Reading ") ? invented : [];
+    return make("span", "quoted", ...markedWords(part, recurring, claimed));
   });
 }
 

@@ -91,7 +91,8 @@
     const stride = Math.ceil(layers.length / LAYERS_LISTED);
     const others = [...layers].reverse().filter((layer, i) => i % stride === 0 && layer !== cell.layer).map((layer) => {
       const other = at(cell.position, layer);
-      const item = make("li", "", make("span", "", layer), make("span", "", other.text), make("span", "", score(other)));
+      const parts = [[layer], marked(other.text, [], []), [score(other)]];
+      const item = make("li", "", ...parts.map((part) => make("span", "", ...part)));
       item.addEventListener("click", () => pin(other));
       return item;
     });
