@@ -1,6 +1,7 @@
 """An activation store from the user's text, or from the bundled examples."""
 
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from nla.activations.capture import CapturePlan, points_of
 from nla.activations.interchange import write_parquet
@@ -17,8 +18,8 @@ from nla.runs.folder import RunConfig, open_run
 class Config(RunConfig):
     model: ModelConfig = field(default_factory=ModelConfig)
     data: DataConfig = field(default_factory=DataConfig)
-    layers: list[str] | None = None
-    """Block numbers or TransformerLens hook names. By default all."""
+    layers: list[Any] | None = None
+    """Block numbers, ranges such as 10:30:2, or TransformerLens hook names. By default all."""
     sites: list[str] = field(default_factory=lambda: ["residual"])
     positions: str | None = None
     """In each document: a list such as [3,7,-1], or a range such as 12:48. By default all."""

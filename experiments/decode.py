@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 from nla.activations.passages import parse_positions
 from nla.autoencoder.grid import Grid, measure_pace
 from nla.autoencoder.reader import NLA, main_layer
+from nla.data.table import SUFFIXES
 from nla.data.texts import DataConfig, Texts
 from nla.errors import NLAError
 from nla.models.tokens import Text
@@ -41,7 +43,7 @@ def run(config: Config) -> Report:
     if out and out.exists() and (out.is_file() or any(out.iterdir())):
         raise NLAError(f"{out} is not an empty folder, and is left as it is. Choose another --out.")
     reader = NLA.load(config.reader, config.base)
-    positions = parse_positions(":" if config.positions == "all" else config.positions)
+    positions = parse_positions(config.positions)
     whole = Grid.make(reader, texts, _layers(config, reader), positions)
     options = {"best_of": config.best_of, "search": config.search, "samples": config.samples}
     per_token, per_cell = measure_pace(reader, whole.layers, **options)
@@ -55,7 +57,8 @@ def run(config: Config) -> Report:
             f"{whole.columns:,} tokens. For more, give --layers and --positions; each takes `all`."
         )
     seconds = per_token * grid.tokens + per_cell * grid.cells
-    estimate = f"Decoding {len(grid.layers)} layers x {grid.columns:,} tokens will take about {max(1, seconds):.0f} s."
+    shape = f"{len(grid.layers)} x {grid.columns:,}"
+    estimate = f"Decoding a {shape} grid of layers and tokens will take about {max(1, seconds):.0f} s."
     print(estimate, *notes, sep="\n", file=sys.stderr)
 
     searches = [f"best of {config.best_of}"] * (config.best_of > 1) + [f"beam search {config.search}"] * (
@@ -65,7 +68,7 @@ def run(config: Config) -> Report:
     table = grid.decode(**options).assign(method=method)
     report = Report(
         f"Reading {reader.model.name}",
-        f"{len(table):,} decodings ({method}). On the page, click a token to read it at each layer.",
+        f"Decodings ({method}): {len(table):,}. On the page, click a token to read it at each layer.",
         {"layer": main_layer(grid.layers, reader.model.depth)},
         notes=notes,
         tables={"grid": table},
@@ -86,7 +89,8 @@ def _texts(config: Config) -> tuple[list[Text], list[str]]:
             raise NLAError("The text is empty. Give some words to read.")
         if any("\ud800" <= character <= "\udfff" for character in config.text):
             raise NLAError("The text is not valid UTF-8. Check the terminal's encoding, or use --file.")
-        return [config.text], []
+        is_file = Path(config.text).suffix in SUFFIXES and os.path.isfile(config.text)  # noqa: PTH113
+        return [config.text], [f"{config.text} is read as the text itself; for its contents, use --file."] * is_file
     texts = Texts(DataConfig(config.file, config.column))
     return list(texts), [texts.summary()]
 
@@ -94,14 +98,7 @@ def _texts(config: Config) -> tuple[list[Text], list[str]]:
 def _layers(config: Config, reader: NLA) -> list[int]:
     if config.layers is None or (config.layers == "all" and not config.untrained):
         return reader.layers
-    model = reader.model
-    try:
-        chosen = parse_positions(":" if config.layers == "all" else config.layers)
-    except NLAError as error:
-        raise NLAError(
-            f"--layers {config.layers} is not understood. Give a list such as 5,19, a range or all."
-        ) from error
-    layers = model.layers(range(model.depth)[chosen] if isinstance(chosen, slice) else chosen)
+    layers = reader.model.layers(config.layers.strip("[]").split(","))
     if not config.untrained and (unknown := sorted(set(layers) - set(reader.layers))):
         raise NLAError(
             f"This NLA was not trained on layer {unknown[0]}. Choose from {reader.layers}, or add --untrained."

@@ -139,7 +139,12 @@ def _measure(
         writer = Writer(config.writer, folder.scratch / "rewordings", config.model.device)
         results["reworded"], rewrites = behaviour.reworded(trial, final, writer, config.reworded)
         tables["reworded"] = tables["decodings"].head(len(rewrites)).assign(reworded=rewrites)
-    return results | {"layer": trial.layer, "vectors": len(trial), "seconds": folder.seconds}, tables
+    return results | {
+        "layer": trial.layer,
+        "vectors": len(trial),
+        "documents": len(trial.documents.unique()),
+        "seconds": folder.seconds,
+    }, tables
 
 
 def _searches(config: Config, trial: Trial, final: Attempt) -> dict[str, Any]:

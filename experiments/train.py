@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from nla.autoencoder import claims
 from nla.autoencoder.checkpoint import Blueprint
@@ -10,7 +11,7 @@ from nla.autoencoder.evaluation import VECTORS_PER_PASSAGE, Attempt, Trial
 from nla.autoencoder.examples import collect_passages
 from nla.autoencoder.grid import Grid
 from nla.autoencoder.reader import main_layer
-from nla.autoencoder.sources import split
+from nla.autoencoder.sources import FEWEST_DOCUMENTS, split
 from nla.autoencoder.topics import Topics, topic_lines
 from nla.autoencoder.training import Training
 from nla.data import lists
@@ -32,8 +33,8 @@ class Config(RunConfig):
     model: ModelConfig = field(default_factory=ModelConfig)
     data: DataConfig = field(default_factory=DataConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
-    layers: list[int] | None = None
-    """By default all; for the reference recipe, the one at two thirds of the depth."""
+    layers: list[Any] | None = None
+    """Block numbers or ranges. By default all; for the reference recipe, the one at two thirds of the depth."""
     topics: list[str] = field(default_factory=list)
     """More topics for decodings to name: words, or .txt files of lines "Name: what it covers"."""
     held_out: int | None = None
@@ -87,13 +88,13 @@ def _vectors(config: Config) -> int:
 
 
 def _passages(config: Config) -> int:
-    return math.ceil(_vectors(config) / VECTORS_PER_PASSAGE / 2)
+    return max(FEWEST_DOCUMENTS, math.ceil(_vectors(config) / VECTORS_PER_PASSAGE / 2))
 
 
 def _train(config: Config, training: Training, folder: Run) -> Report:
     reader, layers, count = training.reader, training.blueprint.layers, _vectors(config)
-    length = f"{config.train.steps} GRPO steps" if config.train.steps else f"about {config.train.minutes:g} minutes"
-    folder.say(f"{'Resuming' if folder.stage_seconds() else 'Training'} in {folder.folder}, for {length} in all.")
+    length = f"train.steps={config.train.steps}" if config.train.steps else f"about {config.train.minutes:g} minutes"
+    folder.say(f"{'Resuming' if folder.stage_seconds() else 'Training'} in {folder.folder}, for {length}.")
     folder.say(training.split.summary)
     held_out = collect_passages(
         training.split.held_out,
@@ -124,6 +125,7 @@ def _train(config: Config, training: Training, folder: Run) -> Report:
         "wording": claims.wording(trial, final.texts),
         "layer": trial.layer,
         "vectors": len(trial),
+        "documents": len(trial.documents.unique()),
         "steps": steps,
         "tokens": examples.tokens,
     }

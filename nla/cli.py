@@ -22,7 +22,12 @@ QUIET = {
 }
 # Hydra's grammar would trip on the commas, brackets and equals signs that paths and ranges hold.
 VERBATIM = ("out", "reader", "positions", "data.path", "data.column", "model.name", "train.embedder")
+HYDRA_FLAGS = ("--multirun", "--cfg", "--resolve", "--package", "--info", "--config-dir", "--hydra-help")
 OVERRIDES = "settings such as model.name=gpt2 data.path=notes.jsonl out=runs/mine; --cfg job lists them, -m sweeps"
+
+
+class _PastHydra(BaseException):
+    """Carries a job's error out through Hydra, which would print a line of its own before it."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -120,6 +125,11 @@ def _study(arguments: argparse.Namespace, rest: list[str]) -> None:
     name = arguments.verb if arguments.verb != "run" else named[-1] if named else None
     if name not in STUDIES:
         raise NLAError(f"Name a study with experiment=; choose from {', '.join(STUDIES)}.")
+    for flag in rest:
+        if flag.startswith("--") and flag.partition("=")[0] not in HYDRA_FLAGS:
+            raise NLAError(
+                f"{flag} is not a flag of nla {arguments.verb}. Write a setting as name=value, with no dashes."
+            )
     sweeping = bool({"-m", "--multirun"} & set(rest))
     rest = [f"reader={arguments.reader}", *rest] if arguments.verb == "evaluate" else rest
     _quieten()
@@ -127,10 +137,13 @@ def _study(arguments: argparse.Namespace, rest: list[str]) -> None:
     ConfigStore.instance().store("schema", study.Config)
 
     def job(composed: Any) -> None:
-        config: Any = OmegaConf.to_object(composed)
-        if sweeping and config.out:
-            config.out = str(Path(config.out) / str(HydraConfig.get().job.num))
-        _announce(study.run(config))
+        try:
+            config: Any = OmegaConf.to_object(composed)
+            if sweeping and config.out:
+                config.out = str(Path(config.out) / str(HydraConfig.get().job.num))
+            _announce(study.run(config))
+        except (NLAError, OSError, OmegaConfBaseException) as error:
+            raise _PastHydra from error
 
     flags = next((place for place, item in enumerate(rest) if item.startswith("-")), len(rest))
     # Hydra reads sys.argv, wants its flags apart from the overrides, and prints a page for an error unless told not to.
@@ -139,7 +152,10 @@ def _study(arguments: argparse.Namespace, rest: list[str]) -> None:
     held, sys.argv = sys.argv, ["nla", f"experiment={name}", *overrides]
     os.environ["HYDRA_FULL_ERROR"] = "1"
     try:
-        hydra.main(config_path="pkg://nla.conf", config_name="config", version_base="1.3")(job)()
+        try:
+            hydra.main(config_path="pkg://nla.conf", config_name="config", version_base="1.3")(job)()
+        except _PastHydra as carrier:
+            raise carrier.__cause__ or carrier from None
     except (HydraException, OmegaConfBaseException) as error:
         cause = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else None
         detail = ": ".join(dict.fromkeys(first_line(each) for each in (error, cause) if each))

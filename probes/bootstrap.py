@@ -38,6 +38,8 @@ def bootstrap(
     if not table.size or not np.isfinite(table).all():
         raise ValueError("An interval needs at least one row, and finite values.")
     member = np.arange(table.shape[1]) if groups is None else np.unique(np.asarray(groups), return_inverse=True)[1]
+    if len(member) != table.shape[1]:
+        raise ValueError(f"There are {len(member)} groups for {table.shape[1]} rows; give one for each row.")
     sizes = np.bincount(member)
     sums = np.stack([np.bincount(member, column) for column in table])
     generator = np.random.default_rng(0)

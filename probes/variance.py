@@ -20,11 +20,17 @@ def fve_gain(after: ArrayLike, before: ArrayLike, vectors: ArrayLike, groups: Ar
 
 
 def errors(predictions: ArrayLike, vectors: ArrayLike) -> np.ndarray:
+    if np.shape(predictions) != np.shape(vectors):
+        raise ValueError(
+            f"Predictions of shape {np.shape(predictions)} do not pair with vectors of {np.shape(vectors)}."
+        )
     return np.square(_unit(predictions) - _unit(vectors)).sum(-1)
 
 
 def spread(vectors: ArrayLike) -> np.ndarray:
     units = _unit(vectors)
+    if units.ndim != 2 or (units == units[:1]).all():
+        raise ValueError("FVE needs [rows, width] vectors that are not all the same.")
     return np.square(units - units.mean(0)).sum(-1)
 
 

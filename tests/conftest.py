@@ -111,14 +111,14 @@ def reference_run(tmp_path_factory, train_arguments):
 
 @pytest.fixture
 def refused(capsys):
-    """Run a command that must fail, and return its one line."""
+    """Run a command that must fail, and return its one line. Only one that fails `midway` prints anything else."""
 
-    def run(arguments):
+    def run(arguments, midway=False):
         capsys.readouterr()
         assert main([str(argument) for argument in arguments]) == 1
-        lines = [line for line in capsys.readouterr().err.splitlines() if line.startswith("nla: ")]
-        assert len(lines) == 1
-        return lines[0]
+        *before, last = capsys.readouterr().err.splitlines()
+        assert last.startswith("nla: ") and (midway or not before)
+        return last
 
     return run
 

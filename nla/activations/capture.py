@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from nla.activations.passages import Passage, Positions, cut, index_of
+from nla.activations.passages import Passage, Positions, cut, index_of, parse_positions
 from nla.activations.store import Activations, StoreWriter
 from nla.errors import NLAError
 from nla.models.hooks import Point, by_token, logits_at, read, recording
@@ -33,7 +33,7 @@ def capture(
     texts: Iterable[Text] | str,
     layers: Sequence[int | str] | int | None = None,
     sites: Sequence[str] | str = ("residual",),
-    positions: Positions = None,
+    positions: Positions | int | str = None,
     window: int | None = None,
     out: str | Path | None = None,
     dtype: str = "float32",
@@ -45,6 +45,7 @@ def capture(
     temporary folder that lives as long as the result.
     """
     model = as_model(model)
+    positions = parse_positions(str(positions)) if isinstance(positions, int | str) else positions
     plan = CapturePlan.make(model, texts, points_of(model, layers, sites), positions, window)
     if plan.skipped:
         warnings.warn(f"{plan.skipped} texts are empty or hold none of the positions, and have no rows.", stacklevel=2)
@@ -56,13 +57,12 @@ def capture(
 
 def points_of(model: Model, layers: Sequence[int | str] | int | None, sites: Sequence[str] | str) -> list[Point]:
     """Every site at every layer, except that a TransformerLens hook name brings its own site."""
-    named = [layers] if isinstance(layers, int | str) else list(range(model.depth) if layers is None else layers)
+    named = list(layers) if isinstance(layers, Iterable) and not isinstance(layers, str) else [layers]
     points = set()
-    for layer in named:
-        own = parse_layer(layer)[1]
-        points |= {
-            (site, model.layer(layer)) for site in ([own] if own else [sites] if isinstance(sites, str) else sites)
-        }
+    for item in named:
+        own = parse_layer(item)[1] if str(item).startswith("blocks.") else None
+        wanted = [own] if own else [sites] if isinstance(sites, str) else sites
+        points |= {(site, layer) for site in wanted for layer in model.layers(None if item is None else [item])}
     if not points:
         raise NLAError("There is nothing to capture: the list of layers or of sites is empty.")
     for site, layer in points:

@@ -30,9 +30,11 @@ class Passage:
 
 
 def parse_positions(text: str | None) -> Positions:
-    """Positions as a user types them: `12:`, `0:48:4`, `-1` or `[3,7,-1]`."""
+    """Positions as a user types them: `12:`, `0:48:4`, `-1`, `[3,7,-1]` or `all`."""
     if text is None:
         return None
+    if text == "all":
+        return slice(None)
     try:
         if ":" in text:
             span = slice(*(int(part) if part.strip() else None for part in text.split(":")))

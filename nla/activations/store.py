@@ -15,7 +15,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from nla.errors import NLAError, require_choice
+from nla.errors import NLAError, first_line, require_choice
 from nla.models.hooks import Point
 from nla.models.model import DTYPES, Model
 from nla.models.structure import parse_layer
@@ -76,7 +76,11 @@ class Activations:
         raw = np.memmap(_array_path(self.folder, point), np.uint8, "r").reshape(len(self), -1)
         if rows is not None and not isinstance(rows, slice):
             rows = np.atleast_1d(np.asarray(rows, dtype=None if np.size(rows) else int))
-        return torch.from_numpy(np.array(raw if rows is None else raw[rows])).view(self._dtype).float()
+        try:
+            chosen = np.array(raw if rows is None else raw[rows])
+        except IndexError as error:
+            raise NLAError(f"rows= does not fit the store's {len(self)} rows: {first_line(error)}.") from error
+        return torch.from_numpy(chosen).view(self._dtype).float()
 
 
 class StoreWriter:

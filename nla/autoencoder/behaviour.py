@@ -22,11 +22,16 @@ from nla.probes.bootstrap import Estimate, bootstrap
 
 CHOICES = 10
 CONTINUATION_TOKENS = 8
-STEERED_TOKENS = 4
-REWORDING = (
-    "Rewrite this note as one sentence in other words. Keep what is in quotation marks exactly as it is.\n\n"
-    "Note: {text}"
-)
+REWORDING = """Rewrite a note as one sentence. Copy the words in quotation marks exactly.
+
+Note: Cricket. Reading "India won by 35". Expects "runs", "wickets" or ".".
+Sentence: A text about cricket says "India won by 35", and next may come "runs", "wickets" or ".".
+
+Note: Space. Reading ", the moons of". Expects "Jupiter", "the" or "Mars".
+Sentence: After ", the moons of" in a passage on space, the model predicts "Jupiter", "the" or "Mars".
+
+Note: {text}
+Sentence:"""
 
 
 def continuation(trial: Trial, texts: Sequence[str], count: int) -> dict[str, Estimate]:
@@ -96,23 +101,33 @@ def fluency(trial: Trial, texts: Sequence[str], count: int) -> dict[str, Estimat
     return found
 
 
-def steering(trial: Trial, texts: Sequence[str], count: int) -> dict[str, Estimate]:
-    """Each decoding is edited to expect a word from another document. Success is the model then writing that word."""
-    lexicon, model, generator = trial.lexicon, trial.lexicon.model, keyed(trial.seed, "steering")
-    spellings = {
-        lexicon.spellings[token] for token in trial.held_out.labels[:, lexicon.slots.expectation.start].tolist()
+def steering(trial: Trial, texts: Sequence[str], count: int) -> dict[str, dict[str, Estimate]]:
+    """How often an edit changes what the model writes next as it should, beside a random change of the same norm.
+
+    In `word`, only the expectation is edited, to a random word that the model must then write. In `swap`, the whole
+    decoding becomes another vector's, and the model must write what it would have written after that vector.
+    """
+    lexicon, generator = trial.lexicon, keyed(trial.seed, "steering")
+    likeliest = trial.held_out.labels[:, lexicon.slots.expectation.start]
+    spellings = {lexicon.spellings[token] for token in likeliest.tolist()}
+    pool = sorted(word for word in spellings if word[0:1] == " " and word[1:].isalpha() and len(word) > 4)
+    own, items = likeliest[trial.rows].tolist(), range(min(count, len(texts)))
+    targets = generator.choice(pool, len(items)).tolist() if pool else []
+    tasks = {
+        "word": {i: (_expecting(texts[i], word), lexicon.token_of(word)) for i, word in enumerate(targets)},
+        "swap": {i: (texts[i - 1], own[i - 1]) for i in items if own[i - 1] != own[i]},
     }
-    if not (pool := sorted(word for word in spellings if word[0:1] == " " and word[1:].isalpha() and len(word) > 4)):
-        return {}
-    originals, vectors = list(texts[:count]), trial.vectors[:count]
-    targets = generator.choice(pool, len(originals)).tolist()
-    edits = [_expecting(text, word) for text, word in zip(originals, targets, strict=True)]
-    change = changes(trial.reader, originals, edits, vectors, trial.layer)
-    prompts, found = [trial.held_out.around(row)[0] for row in trial.rows[:count].tolist()], {}
+    return {name: _steered(trial, texts, edits) if edits else {} for name, edits in tasks.items()}
+
+
+def _steered(trial: Trial, texts: Sequence[str], edits: dict[int, tuple[str, int]]) -> dict[str, Estimate]:
+    items, (edited, wanted) = list(edits), zip(*edits.values(), strict=True)
+    change = changes(trial.reader, [texts[item] for item in items], edited, trial.vectors[items], trial.layer)
+    prompts, found = [trial.held_out.around(row)[0] for row in trial.rows[items].tolist()], {}
     for name, pushes in {"edit": change, "random": random_like(change, trial.seed)}.items():
-        written = continue_with(model, prompts, trial.layer, pushes, STEERED_TOKENS)
-        hits = [lexicon.token_of(word) in row for word, row in zip(targets, written, strict=True)]
-        found[name] = bootstrap(hits, trial.documents[:count])
+        written = continue_with(trial.lexicon.model, prompts, trial.layer, pushes, new_tokens=1)
+        hits = [row == [token] for token, row in zip(wanted, written, strict=True)]
+        found[name] = bootstrap(hits, trial.documents[items])
     return found
 
 

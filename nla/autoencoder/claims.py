@@ -7,16 +7,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nla.autoencoder.description import Description
+from nla.autoencoder.description import Description, words
 from nla.autoencoder.evaluation import Trial
 from nla.autoencoder.lexicon import Lexicon, Slots
-from nla.autoencoder.reader import Decoding, words
+from nla.autoencoder.reader import Decoding
+from nla.autoencoder.steering import random_like
 from nla.models.tokens import encode
 from nla.probes.bootstrap import Estimate, bootstrap
 from nla.probes.linear import fit_probe
 
 PROBE_ROWS = 20_000
 UNSTATED = -1
+FEWEST_TO_COMPARE = 20
 
 
 def claim_slots(slots: Slots) -> dict[str, int]:
@@ -100,40 +102,41 @@ def wording(trial: Trial, texts: Sequence[str]) -> dict[str, Any]:
 
 def trust(trial: Trial, decodings: Sequence[Decoding]) -> dict[str, Any]:
     """Accuracy where each signal says to trust a claim and where it does not, and their difference."""
-    lexicon, count = trial.lexicon, len(decodings)
-    said = stated(lexicon, [decoding.text for decoding in decodings])
-    right = (said == trial.held_out.labels[trial.rows[:count]]).numpy()
-    sampled = stated(lexicon, [text for decoding in decodings for text in decoding.samples]).unflatten(0, (count, -1))
-    scores = np.array([decoding.cosine for decoding in decodings])
-    signals = {
-        "high_score": np.tile(scores > np.median(scores), (right.shape[1], 1)).T,
-        "recurs": ((sampled == said[:, None]).float().mean(1) > 0.5).numpy(),
-        "familiar": np.tile([not decoding.unfamiliar for decoding in decodings], (right.shape[1], 1)).T,
+    said = stated(trial.lexicon, [decoding.text for decoding in decodings])
+    sampled = stated(trial.lexicon, [text for each in decodings for text in each.samples]).unflatten(0, (len(said), -1))
+    scores = torch.tensor([decoding.cosine for decoding in decodings])
+    # Ordinary vectors are too seldom marked to compare, so noise of any size up to half their norm is added.
+    sizes = torch.rand(len(trial), 1, generator=torch.Generator().manual_seed(trial.seed)) / 2
+    noisy = trial.reader.decode(trial.vectors + sizes * random_like(trial.vectors, trial.seed), trial.layer)
+    familiar = torch.tensor([not decoding.unfamiliar for decoding in noisy])
+    return {
+        "high_score": _contrast(trial, said, (scores > scores.median())[:, None]),
+        "recurs": _contrast(trial, said, (sampled == said[:, None]).float().mean(1) > 0.5),
+        "familiar": _contrast(trial, stated(trial.lexicon, [each.text for each in noisy]), familiar[:, None]),
     }
-    found: dict[str, Any] = {}
-    for signal, trusted in signals.items():
-        for name, slot in claim_slots(lexicon.slots).items():
-            yes, hit = trusted[:, slot], right[:, slot]
-            if yes.any() and not yes.all():
-                columns, groups = [hit & yes, yes, hit & ~yes, ~yes], trial.documents[:count]
-                found.setdefault(signal, {})[name] = {
-                    "share_trusted": float(yes.mean()),
-                    "trusted": bootstrap(columns[:2], groups, _ratio),
-                    "others": bootstrap(columns[2:], groups, _ratio),
-                    "difference": bootstrap(columns, groups, lambda a, b, c, d: _ratio(a, b) - _ratio(c, d)),
-                }
-    return found
 
 
 def alarms(trial: Trial) -> dict[str, Estimate]:
-    """How often the mark for unfamiliar vectors is raised: on held-out ones, and on planted strangers."""
-    geometry, batch = trial.reader.autoencoder.geometry, trial.batch
-    noise = torch.randn(batch.vectors.shape, generator=torch.Generator().manual_seed(trial.seed)).to(batch.vectors)
-    kinds = {"held_out": batch.vectors, "random": noise * (batch.vectors.norm(dim=-1) / noise.norm(dim=-1))[:, None]}
-    return {
-        name: bootstrap(geometry.unfamiliar(vectors, batch.layers).cpu(), trial.documents)
-        for name, vectors in kinds.items()
-    }
+    """How often the mark for unfamiliar vectors is raised: on held-out ones, and on random ones of the same norm."""
+    geometry, layers = trial.reader.autoencoder.geometry, trial.batch.layers
+    kinds = {"held_out": trial.vectors, "random": random_like(trial.vectors, trial.seed)}
+    marks = {name: geometry.unfamiliar(vectors.to(layers.device), layers) for name, vectors in kinds.items()}
+    return {name: bootstrap(marked.cpu(), trial.documents) for name, marked in marks.items()}
+
+
+def _contrast(trial: Trial, said: Tensor, trusted: Tensor) -> dict[str, Any]:
+    right, found = said == trial.held_out.labels[trial.rows], {}
+    for name, slot in claim_slots(trial.lexicon.slots).items():
+        yes, hit = trusted.expand_as(right)[:, slot].numpy(), right[:, slot].numpy()
+        if min(yes.sum(), (~yes).sum()) >= FEWEST_TO_COMPARE:
+            columns = [hit & yes, yes, hit & ~yes, ~yes]
+            found[name] = {
+                "share_trusted": float(yes.mean()),
+                "trusted": bootstrap(columns[:2], trial.documents, _ratio),
+                "others": bootstrap(columns[2:], trial.documents, _ratio),
+                "difference": bootstrap(columns, trial.documents, lambda a, b, c, d: _ratio(a, b) - _ratio(c, d)),
+            }
+    return found
 
 
 def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:

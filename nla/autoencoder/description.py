@@ -11,10 +11,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 ELLIPSIS = "…"
+FRAME = ("Reading", "Expects", "or")
 # The last quote may be left open, as in text that is still being written.
 QUOTED = re.compile(r'"((?:[^"\\]|\\.)*)(?:"|\\?\Z)|“([^”]*)”', re.DOTALL)
 CUES = re.compile(r"(?P<expects>expect|predict|next|follow)|(?P<reads>read|says|quot)", re.IGNORECASE)
-FRAME_WORDS = re.compile(r"\b(Reading|Expects)\b.*", re.DOTALL)
+AFTER_TOPIC = re.compile(r"\b(Reading|Expects)\b.*", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,12 @@ class Description:
             (expected if expecting else quotes).append(match[2] if match[1] is None else _unescape(match[1]))
             end = match.end()
         quote = _restore(max(quotes, key=len, default=""))
-        topic = FRAME_WORDS.sub("", text[: matches[0].start()] if matches else text).strip(" .\n")
+        topic = AFTER_TOPIC.sub("", text[: matches[0].start()] if matches else text).strip(" .\n")
         return cls(topic, quote, tuple(_restore(word, quote) for word in expected))
+
+
+def words(text: str) -> list[str]:
+    return re.findall(r"\w+", re.sub(r"\\[nrt]", " ", text))
 
 
 def _starts_word(before: str) -> bool:

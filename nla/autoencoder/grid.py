@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, groupby
+from itertools import groupby
 
 import numpy as np
 import pandas as pd
@@ -82,7 +82,7 @@ class Grid:
                     read_as=[decoding.layer for decoding in decodings],
                     topic=[description.topic for description in parsed],
                     quote=[description.quote for description in parsed],
-                    expects=[next(chain(description.expected, [""])) for description in parsed],
+                    expects=[list(description.expected) for description in parsed],
                     invented=[invented(d.text, source) for d, source in zip(decodings, sources, strict=True)],
                     recurring=[decoding.recurring for decoding in decodings],
                     samples=[list(decoding.samples) for decoding in decodings],

@@ -72,6 +72,9 @@ class Autoencoder(nn.Module, ABC):
     def search(self, vectors: Vectors, layers: Layers, width: int) -> list[str]:
         raise NLAError("Only the compact recipe has a beam search. Use best_of= instead.")
 
+    def require_legible(self, text: str) -> None:
+        """Refuse a user's edit if the reconstructor would pass over a part of it."""
+
     def prepare(self, examples: Examples) -> None:
         """Fit whatever has a closed form, after the geometry."""
 

@@ -1,6 +1,5 @@
 """A trained NLA, as users hold it."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence, Sized
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from tqdm.auto import tqdm
 
 from nla.activations.interchange import vectors_from
 from nla.autoencoder.checkpoint import Blueprint, find_checkpoint, restore
+from nla.autoencoder.description import FRAME, words
 from nla.autoencoder.geometry import Layers, Vectors
 from nla.autoencoder.halves import Autoencoder
 from nla.autoencoder.reference.recipe import Reference
@@ -43,11 +43,8 @@ class Decoding:
     def recurring(self) -> list[str]:
         """The words of the text that more than half of the samples have too."""
         counts = Counter(word for text in self.samples for word in set(words(text)))
-        return [word for word in dict.fromkeys(words(self.text)) if 2 * counts[word] > len(self.samples)]
-
-
-def words(text: str) -> list[str]:
-    return re.findall(r"\w+", re.sub(r"\\[nrt]", " ", text))
+        own = [word for word in dict.fromkeys(words(self.text)) if word not in FRAME]
+        return [word for word in own if 2 * counts[word] > len(self.samples)]
 
 
 def main_layer(layers: Sequence[int], depth: int) -> int:
@@ -166,6 +163,8 @@ class NLA:
     def reconstruct(self, texts: Sequence[str] | str, layer: Layer = None) -> Vectors:
         """The activation that each text stands for, from the text alone, at the layer's usual norm."""
         texts = [texts] if isinstance(texts, str) else list(texts)
+        if not all(isinstance(text, str) for text in texts):
+            raise NLAError("reconstruct takes strings. Of a Decoding, give its .text.")
         layers = self._layers(layer, len(texts))
         directions = self._geometry.mean.new_empty(len(texts), self._geometry.mean.shape[1])
         for rows in layers.argsort(stable=True).split(TEXTS_AT_ONCE) if texts else ():

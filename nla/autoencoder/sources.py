@@ -56,7 +56,7 @@ class Split:
 def split(
     model: Model, data: DataConfig, window: int, seed: int, held_out: int, seen: Collection[int] | None = None
 ) -> Split:
-    """Hold out a tenth of the documents, and no more than `held_out`.
+    """Hold out a tenth of the documents, or ten if that is more and they can be spared, and no more than `held_out`.
 
     To evaluate a trained reader, give the documents that it has `seen`: up to `held_out` of the others are held out.
     """
@@ -84,7 +84,8 @@ def split(
     if len(documents) < FEWEST_DOCUMENTS // 2 or not unseen:
         lack = "too little text to hold some out" if unseen else "only text that the reader was trained on"
         raise NLAError(f"{data.path} has {lack}. Give more text, or leave out data.path= and the model writes its own.")
-    size = min(held_out, max(1, len(documents) // (HELD_OUT_SHARE if seen is None else 2)))
+    share = max(len(documents) // HELD_OUT_SHARE, min(FEWEST_DOCUMENTS, len(documents) // 2))
+    size = min(held_out, share if seen is None else len(documents) // 2)
     apart_texts = {digest: documents.pop(digest) for digest in unseen[:size]}
     summary += f" Held out {len(apart_texts):,} of {len(apart_texts) + len(documents):,} distinct {unit}."
     # A token of English is about four characters.

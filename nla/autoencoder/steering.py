@@ -31,6 +31,7 @@ def steer(reader: NLA, text: str, edited: str, layer: int | None, strength: floa
     require_at_least(0, strength=abs(strength))
     model = reader.model
     layer = main_layer(reader.layers, model.depth) if layer is None else model.layer(layer)
+    reader.autoencoder.require_legible(edited)
     vector = capture(model, [text], [layer], positions=[-1]).vectors(layer)
     original = reader.describe(vector, layer)
     change = strength * changes(reader, original, [edited], vector, layer)

@@ -83,7 +83,8 @@ def _text_of(row: Row, columns: tuple[str, ...]) -> Text:
     present = [name for name in columns if name in row.cells]
     if row.cells and not present:
         raise NLAError(
-            f"{row.place} has no column {' or '.join(columns)}, only {', '.join(row.cells)}. Name the column."
+            f"{row.place} has no column {' or '.join(columns)}, only {', '.join(row.cells)}. "
+            "Set data.column= or --column."
         )
     for name in present:
         value = row.cells[name]

@@ -1,6 +1,7 @@
 """A causal language model with its tokenizer."""
 
 import hashlib
+import re
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -109,11 +110,17 @@ class Model:
         return index % self.depth
 
     def layers(self, layers: Iterable[int | str] | None) -> list[int]:
-        """Distinct blocks in order; None stands for all."""
-        chosen = sorted({self.layer(layer) for layer in (range(self.depth) if layers is None else layers)})
+        """Distinct blocks in order. An item may be a range such as "10:30:2", or "all"; None stands for all."""
+        chosen: set[int] = set()
+        for item in ["all"] if layers is None else layers:
+            if isinstance(item, str) and re.fullmatch(r"all|(-?\d+)?:(-?\d+)?(:[1-9]\d*)?", item):
+                ends = [None] if item == "all" else [int(end) if end else None for end in item.split(":")]
+                chosen.update(range(self.depth)[slice(*ends)])
+            else:
+                chosen.add(self.layer(item))
         if not chosen:
-            raise NLAError(f"The list of layers is empty; choose from 0 to {self.depth - 1}.")
-        return chosen
+            raise NLAError(f"The choice of layers is empty; choose from 0 to {self.depth - 1}.")
+        return sorted(chosen)
 
 
 def as_model(model: Any) -> Model:

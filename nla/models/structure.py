@@ -49,11 +49,9 @@ def find_site(block: nn.Module, site: str) -> nn.Module:
 
 def parse_layer(layer: int | str) -> tuple[int, str | None]:
     """A block's index, and the site too where `layer` is a TransformerLens hook name."""
-    if not isinstance(layer, str):
-        return operator.index(layer), None
-    if re.fullmatch(r"-?\d+", layer):
-        return int(layer), None
-    match = re.fullmatch(r"blocks\.(\d+)\.(.+)", layer)
+    with suppress(TypeError, ValueError):
+        return int(layer) if isinstance(layer, str) else operator.index(layer), None
+    match = re.fullmatch(r"blocks\.(\d+)\.(.+)", str(layer))
     if not match or match[2] not in HOOK_NAMES:
         raise NLAError(f"{layer} is not a layer. Give a block's number, or a name such as blocks.3.hook_out.")
     return int(match[1]), HOOK_NAMES[match[2]]

@@ -23,6 +23,7 @@ CURVES = {
 }
 CURVE_POINTS = 120
 SHOWN_DECODINGS = 12
+FEWEST_FOR_INTERVALS = 20
 
 
 def summarise(
@@ -52,6 +53,10 @@ def summarise(
         for name, (own, judged, unshared) in gains.items()
         if unshared
     ]
+    if results["documents"] < FEWEST_FOR_INTERVALS:
+        warnings.append(
+            f"The held-out vectors are from {results['documents']} documents: too few to trust the intervals."
+        )
     return Report(
         title,
         finding,
@@ -113,7 +118,7 @@ def _figures(results: Mapping[str, Any], layers: pd.DataFrame) -> list[Figure]:
 
 
 def _tables(results: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> list[Table]:
-    fve, wording = results["fve"], results["wording"]
+    fve, wording, steering = results["fve"], results["wording"], results.get("steering", {})
     rows = [
         [f"FVE: {label[0].lower()}{label[1:]}", _show(fve[name]), f"{_show(fve['final'])} as written"]
         for name, label in ABLATIONS.items()
@@ -142,7 +147,8 @@ def _tables(results: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> l
             "decoding",
             {"last_token": "last token", "shuffled": "shuffled"},
         ),
-        ("Steering makes the model write the word", results.get("steering"), "edit", {"random": "by a random vector"}),
+        ("Steering by one expected word", steering.get("word"), "edit", {"random": "by a random vector"}),
+        ("Steering by another vector's decoding", steering.get("swap"), "edit", {"random": "by a random vector"}),
         (
             "Held-out vectors marked unfamiliar",
             results.get("marked_unfamiliar"),
@@ -180,7 +186,10 @@ def _tables(results: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> l
             for signal, claims in trust.items()
             for claim, each in claims.items()
         ]
-        caption = "A high score is one above the median. A claim recurs if more than half of the samples make it."
+        caption = (
+            "A high score is one above the median. A claim recurs if more than half of the samples make it. "
+            "Familiarity is tested on vectors with noise added."
+        )
         made.append(
             Table(
                 "Are trusted claims right more often?",

@@ -14,16 +14,18 @@ def printable(text: str) -> str:
 
 
 def print_grid(grid: pd.DataFrame) -> None:
-    table = Table(box=None, header_style="bold", caption="? marks a vector or layer unlike those trained on.")
+    table = Table(box=None, header_style="bold")
     for name in ("text", "position", "token", "layer", "FVE", "decoding"):
         table.add_column(name, justify="left" if name in ("token", "decoding") else "right", overflow="fold")
     for cell in grid.to_dict("records"):
         doubt = "?" if cell["unfamiliar"] or cell["read_as"] != cell["layer"] else " "
+        if doubt == "?":
+            table.caption = "? marks a vector or layer unlike those trained on."
         score = f"cos {cell['cosine']:.2f}" if cell["fve"] is None else f"{cell['fve']:.2f}{doubt}"
         values = (
             cell["document"],
             cell["position"],
-            cell["token"].replace(" ", "·"),
+            cell["token"].replace(" ", "·") or "◌",
             cell["layer"],
             score,
             cell["text"],

@@ -83,11 +83,11 @@ def test_later_blocks_do_not_run_and_only_our_hooks_are_removed(model):
 
 def test_positions_and_rows_choose_from_the_whole(model):
     whole = nla.capture(model, TEXTS, [1])
-    last = nla.capture(model, TEXTS, [1], positions=[-1])
+    last = nla.capture(model, TEXTS, [1], positions=-1)
     ends = whole.index.groupby("document").tail(1).index
     assert_close(last.vectors(1), whole.vectors(1, rows=ends), **CLOSE)
     with pytest.warns(UserWarning, match="1 texts"):
-        later = nla.capture(model, TEXTS, [1], positions=slice(4, None))
+        later = nla.capture(model, TEXTS, [1], positions="4:")
     assert_close(later.vectors(1), whole.vectors(1, rows=whole.index["position"] >= 4), **CLOSE)
 
 
@@ -135,6 +135,7 @@ def test_a_killed_capture_resumes_and_another_is_refused(model, tmp_path, monkey
     ("arguments", "cause"),
     [
         ({"layers": [3]}, "no layer 3"),
+        ({"layers": [1.5]}, "not a layer"),
         ({"layers": []}, "nothing to capture"),
         ({"sites": ["logits"]}, "site=logits"),
         ({"positions": [5]}, "no position 5"),

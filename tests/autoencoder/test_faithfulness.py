@@ -75,14 +75,21 @@ def test_a_gain_that_only_the_own_reconstructor_sees_is_flagged(trial, truths):
         "wording": claims.wording(trial, truths),
         "layer": 1,
         "vectors": 1,
+        "documents": 3,
     }
     report = summarise("", results, {"layers": trial.by_layer(warm, 0), "decodings": trial.table(warm)}, [], {})
-    assert "independent reconstructor" in report.warnings[0]
+    assert "independent reconstructor" in report.warnings[0] and "3 documents" in report.warnings[1]
 
 
 def test_splicing_the_vector_itself_changes_nothing(trial, truths):
     found = behaviour.splice(trial, Attempt(truths, 3 * trial.vectors), 40)
     assert found["decoding"].high < 1e-6 < 0.01 < found["shuffled"].low
+
+
+def test_steering_by_true_decodings_beats_a_random_vector_and_no_edit_does_not(trial, truths):
+    swap = behaviour.steering(trial, truths, 200)["swap"]
+    assert swap["edit"].low > swap["random"].high
+    assert behaviour.steering(trial, [truths[0]] * len(trial), 50)["swap"]["edit"].value == 0
 
 
 def test_a_real_model_picks_continuations_from_their_context_alone(trial, monkeypatch):

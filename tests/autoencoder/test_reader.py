@@ -124,6 +124,8 @@ def test_steering_applies_an_edit_and_refuses_none(reader):
     same = reader.describe(nla.capture(reader.model, TEXTS[:1], [1], positions=[-1]), 1)[0]
     with pytest.raises(nla.NLAError, match="changes nothing"):
         reader.steer(TEXTS[0], same, layer=1)
+    with pytest.raises(nla.NLAError, match="known topic"):
+        reader.steer(TEXTS[0], 'Knitting. Expects "and".')
 
 
 def test_text_outside_the_frame_is_still_reconstructed(reader):

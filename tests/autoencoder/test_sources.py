@@ -32,7 +32,7 @@ def test_no_document_is_on_both_sides_even_with_copies(model, tmp_path):
     data = DataConfig(str(tmp_path / "a.jsonl"))
     first = split(model, data, 16, 0, 100)
     trained, held = documents(first.training), documents(first.held_out)
-    assert (len(trained), len(held)) == (54, 6) and not trained & held
+    assert (len(trained), len(held)) == (50, 10) and not trained & held
     assert documents(split(model, data, 16, 0, 100, seen=trained).held_out) == held
     with pytest.raises(NLAError, match="was trained on"):
         split(model, data, 16, 0, 100, seen=trained | held)

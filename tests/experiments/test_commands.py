@@ -30,7 +30,7 @@ def test_decode_prints_what_python_gives(trained, reader, capsys, tmp_path):
     cells = [cell for cell in json.loads(printed.out) if cell["layer"] == 2]
     expected = reader.decode(nla.capture(reader.model, [TEXT], [2]).vectors(2)[-3:], layer=2)
     assert [cell["text"] for cell in cells] == [d.text for d in expected]
-    assert printed.err.startswith("Decoding 2 layers x 3 tokens will take about")
+    assert printed.err.startswith("Decoding a 2 x 3 grid of layers and tokens will take about")
     assert len(list(tmp_path.glob("runs/decode-*/report.html"))) == 1
 
 
@@ -90,7 +90,7 @@ def test_capture_and_a_sweep(tiny, model, tmp_path):
         "data.path=a.csv",
         "out=sweep",
     ]
-    assert main([*command, "--multirun", "layers=[0],[2]", "positions=1:", "parquet=true"]) == 0
+    assert main([*command, "--multirun", "layers=[0],[2:]", "positions=1:", "parquet=true"]) == 0
     store = nla.Activations.load("sweep/1")
     expected = nla.capture(model, ["The King had three", "He was"], [2], positions=slice(1, None)).vectors(2)
     assert store.layers == [2] and set(store.index["document"]) == {0, 2}
@@ -101,7 +101,9 @@ def test_capture_and_a_sweep(tiny, model, tmp_path):
 
 @pytest.mark.parametrize("recipe", ["trained", "reference_run"])
 def test_evaluate_reports_every_measure(request, recipe, endpoint):
-    endpoint.answer = lambda prompt: prompt.partition("Note: ")[2].replace("Expects", "It predicts")
+    endpoint.answer = lambda prompt: (
+        prompt.rpartition("Note: ")[2].removesuffix("\nSentence:").replace("Expects", "It predicts")
+    )
     sizes = ["held_out=100", "per_layer=16", "costly=12", "fitting_passages=60", "reworded=8", "samples=3", "best_of=3"]
     writer = ["writer.model=any", f"writer.url={endpoint.url}"]
     assert main(["evaluate", str(request.getfixturevalue(recipe)), "out=judged", *sizes, *writer]) == 0

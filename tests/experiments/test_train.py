@@ -135,6 +135,7 @@ def test_a_finished_run_is_never_touched(train_arguments, unbroken, tmp_path, re
         ("data.path=missing, (1).csv", "no file or folder missing, (1).csv"),
         ("train.window=999", "999 tokens"),
         ("what", "what"),
+        ("--seed=1", "name=value"),
     ],
 )
 def test_a_mistake_gets_one_line_and_leaves_no_folder(train_arguments, tmp_path, refused, override, cause):
@@ -157,7 +158,7 @@ def test_room_is_checked_first(train_arguments, tmp_path, refused, monkeypatch, 
 
 
 def test_a_diverging_loss_stops_the_run(train_arguments, tmp_path, refused):
-    assert "NaN at step" in refused(train_arguments(tmp_path, "train.learning_rate=1e30"))
+    assert "NaN at step" in refused(train_arguments(tmp_path, "train.learning_rate=1e30"), midway=True)
     assert not (tmp_path / "results.json").exists()
 
 

@@ -16,6 +16,12 @@ def test_fve_by_hand():
     assert fve_gain(vectors, [[7.0, 0.0], [3.0, 0.0]], vectors).value == pytest.approx(2)
 
 
+@pytest.mark.parametrize("arguments", [([[1, 0]], np.eye(2)), ([[1, 0]], [[1, 0]]), (np.eye(2), np.eye(2), [0])])
+def test_fve_refuses_rows_that_do_not_pair(arguments):
+    with pytest.raises(ValueError, match=r"pair|same|groups"):
+        fve(*arguments)
+
+
 def test_intervals_cover_the_truth_only_when_groups_are_drawn_together():
     generator, groups, covered = np.random.default_rng(0), np.repeat(np.arange(40), 10), np.zeros(2)
     for _ in range(60):

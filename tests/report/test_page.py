@@ -57,7 +57,7 @@ def test_clicking_hovering_keys_links_and_search(page, trained):
     page.reload()
     assert shown() == cells[0, 6, 2]
 
-    word = report.tables["grid"]["expects"].str.strip().loc[lambda words: words.str.isalpha()].mode()[0]
+    word = report.tables["grid"]["expects"].explode().str.strip().loc[lambda words: words.str.isalpha()].mode()[0]
     page.fill("#search", f'"{word}"')
     found = cells.str.lower().str.contains(f'"{word}"'.lower(), regex=False)
     expect(page.locator("#matches")).to_have_text(f"{found.sum()} of {len(cells)} match")

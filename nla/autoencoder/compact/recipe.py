@@ -11,10 +11,12 @@ from nla.autoencoder.compact.reconstructor import Reconstructor
 from nla.autoencoder.compact.search import search
 from nla.autoencoder.compact.verbalizer import Verbalizer
 from nla.autoencoder.config import TrainConfig
+from nla.autoencoder.description import Description
 from nla.autoencoder.examples import Batch, Examples
 from nla.autoencoder.geometry import Geometry, Layers, Vectors
 from nla.autoencoder.halves import Autoencoder, Learn, Lesson, Pace, Rollouts
 from nla.autoencoder.lexicon import Lexicon
+from nla.errors import NLAError
 from nla.learning.schedule import Schedule, keyed, progress_bar, trainable
 
 WEIGHT_DECAY = 0.1
@@ -42,6 +44,12 @@ class Compact(Autoencoder):
 
     def search(self, vectors: Vectors, layers: Layers, width: int) -> list[str]:
         return self._texts(search(self.verbalizer, self.reconstructor, vectors, layers, width))
+
+    def require_legible(self, text: str) -> None:
+        parsed = Description.parse(text)
+        if parsed == Description() or (parsed.topic and self.lexicon.topic_of(parsed.topic) is None):
+            form, topics = 'Topic. Reading "words". Expects "word".', "; ".join(self.lexicon.topics)
+            raise NLAError(f"{text!r} is not of the form {form!r} with a known topic. The topics are: {topics}.")
 
     def prepare(self, examples: Examples) -> None:
         self.verbalizer.fit(examples)

@@ -48,7 +48,8 @@
     const rows = [...layers].reverse().map((layer) => {
       const row = make("tr", "", make("th", "", layer));
       for (const cell of positions.map((position) => at(position, layer))) {
-        const square = make("td", "", cell[label].trim() || (cell[label] ? visible(cell[label]) : cell.text));
+        const shown = label === "expects" ? cell.expects[0] : cell[label];
+        const square = make("td", "", shown ? shown.trim() || visible(shown) : cell.text);
         square.cell = () => cell;
         squares.set(cell, square);
         row.append(square);
