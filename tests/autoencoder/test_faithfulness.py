@@ -68,7 +68,7 @@ def test_a_gain_that_only_the_own_reconstructor_sees_is_flagged(trial, truths):
     results = trial.scores(warm, private)
     assert results["gain"]["unshared"]
     assert not trial.scores(warm, warm)["gain"]["unshared"]
-    honest = trial.scores(warm, shared)["gain"]
+    honest = trial.scores(Attempt(truths[::-1], shared.predictions.flip(0)), shared)["gain"]
     assert honest["rl"].low > 0 and not honest["unshared"]
     results |= {
         "claims": claims.claims(trial, truths),

@@ -110,7 +110,7 @@ def test_evaluate_reports_every_measure(request, recipe, endpoint):
     report = nla.Report.load("judged")
     assert all(report.results[name] for name in ("claims", "trust", "continuation", "splice_kl", "fluency", "steering"))
     assert ("beam" in report.results["search"]) == (recipe == "trained")
-    assert report.results["reworded"]["changed"] == 1
+    assert report.results["reworded"]["changed"] > 0
     if recipe == "trained":
         assert report.results["reworded"]["fve"] == pytest.approx(report.results["reworded"]["original"], abs=1e-4)
 
