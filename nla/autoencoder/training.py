@@ -26,6 +26,8 @@ LAYERS_PER_SHARD = 8
 FEWEST_TOKENS_TO_SHARD = 100_000
 GEOMETRY_ROWS = 20_000
 FEWEST_TOKENS = 3000
+FEWEST_WARM_STEPS = 100
+MOST_PASSES = 6
 # More than a run can use. They bound its need for disk, which is checked before it starts.
 TOKENS_PER_MINUTE = {"cpu": 16_000, "cuda": 100_000}
 PASSAGES_PER_ROUND = {"cpu": 256, "cuda": 1024}
@@ -112,21 +114,22 @@ class Training:
 
         self._stage(run, "closed_forms", fit, halves.tensors())
         steps = config.warm_steps or (config.steps and config.steps * pace.warm_steps)
-        spare = 0 if config.rl.enabled else 1 - pace.reconstructor
+        spare, most = 0 if config.rl.enabled else 1 - pace.reconstructor, self._most_warm_steps(examples)
         plans = {
-            "verbalizer": (halves.warm_verbalizer, Budget(steps, self._deadline(pace.verbalizer + spare))),
+            "verbalizer": (halves.warm_verbalizer, pace.verbalizer, 1.0),
             "reconstructor": (
                 halves.warm_reconstructor,
-                Budget(
-                    steps and math.ceil(steps / pace.warm_steps * pace.reconstructor_steps),
-                    self._deadline(pace.reconstructor + spare),
-                ),
+                pace.reconstructor,
+                pace.reconstructor_steps / pace.warm_steps,
             ),
         }
-        return {
-            name: self._stage(run, name, partial(warm, self.lesson(run, name, budget, examples)), trainable(halves))
-            for name, (warm, budget) in plans.items()
-        }
+        reached = {}
+        for name, (warm, end, ratio) in plans.items():
+            budget = Budget(steps and math.ceil(steps * ratio), self._deadline(end + spare), math.ceil(most * ratio))
+            reached[name] = self._stage(
+                run, name, partial(warm, self.lesson(run, name, budget, examples)), trainable(halves)
+            )
+        return reached
 
     def reinforce(self, run: Run, examples: Examples, still_to_do: float) -> int:
         """RL until the steps are done, or only `still_to_do` seconds of the run are left."""
@@ -135,7 +138,10 @@ class Training:
         write_tensors(run.folder / FOLDER / WARM_START, trainable(self.autoencoder))
         if not self.config.rl.enabled:
             return 0
-        lesson = self.lesson(run, "rl", Budget(self.config.steps, 60 * self.config.minutes - still_to_do), examples)
+        most = math.ceil(self._most_warm_steps(examples) / self.autoencoder.pace.warm_steps)
+        lesson = self.lesson(
+            run, "rl", Budget(self.config.steps, 60 * self.config.minutes - still_to_do, most), examples
+        )
         return self._stage(run, "rl", partial(reinforce, self.autoencoder, lesson), trainable(self.autoencoder))
 
     def save(self, run: Run, examples: Examples) -> None:
@@ -145,6 +151,10 @@ class Training:
 
     def lesson(self, run: Run, stage: str, budget: Budget, examples: Examples) -> Lesson:
         return Lesson(run, stage, budget, self.config, examples, self.seed)
+
+    def _most_warm_steps(self, examples: Examples) -> int:
+        """With little text, a run that used all its time would only memorise it."""
+        return max(FEWEST_WARM_STEPS, MOST_PASSES * len(examples) // self.config.batch_size)
 
     def _deadline(self, share: float) -> float:
         return 60 * self.config.minutes * (1 - EVALUATION_SHARE) * share

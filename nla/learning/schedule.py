@@ -23,16 +23,17 @@ MOST_STEPS = 10**7
 
 @dataclass(frozen=True)
 class Budget:
-    """Stop after `steps`; or, without them, when the run's clock reaches `deadline`."""
+    """Stop after `steps`; or, without them, when the run's clock reaches `deadline` or the steps reach `most`."""
 
     steps: int | None = None
     deadline: float = 0.0
+    most: int = MOST_STEPS
 
     def progress(self, step: int, began: float, now: float) -> float:
         """The share that is spent, from 0 to 1."""
         if self.steps is not None:
             return min(1.0, step / self.steps)
-        return min(1.0, max(0.0, now - began) / max(self.deadline - began, 1e-9))
+        return min(1.0, max(step / self.most, (now - began) / max(self.deadline - began, 1e-9)))
 
 
 def progress_bar(name: str, done: float = 0.0) -> tqdm:

@@ -185,6 +185,14 @@ def test_other_families_and_bfloat16_train_and_reload(train_arguments, tmp_path,
     assert reader.reconstruct(['Reading "the".'], 1).isfinite().all()
 
 
+def test_a_run_on_little_text_ends_before_its_time(train_arguments, tmp_path):
+    (tmp_path / "a.txt").write_text("\n".join(lists.openings()[:30]))
+    timed = ["train.steps=null", "train.warm_steps=null", "train.minutes=5"]
+    assert main(train_arguments(tmp_path / "run", f"data.path={tmp_path / 'a.txt'}", *timed)) == 0
+    report = nla.Report.load(tmp_path / "run")
+    assert report.results["steps"]["verbalizer"] == 100 and "too few" in report.warnings[-1]
+
+
 def test_offline_tracking_holds_metrics_and_decodings(train_arguments, tmp_path):
     assert main(train_arguments(tmp_path, "tracking=offline")) == 0
     (record,) = (tmp_path / "wandb").glob("offline-run-*/*.wandb")

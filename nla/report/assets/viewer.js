@@ -15,7 +15,7 @@
     grounded: (cell) => share((word) => !cell.invented.includes(word), contentWords(cell.quote)),
   };
   const COLUMN_WIDTH = { expects: 58, topic: 92, quote: 130 };
-  const LAYERS_LISTED = 8;
+  const LAYERS_LISTED = 5;
   let pinned, positions, squares, tokens;
 
   const at = (position, layer) => byKey.get(key({ document: pinned.document, position, layer }));
