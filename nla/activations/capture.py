@@ -60,7 +60,7 @@ def points_of(model: Model, layers: Sequence[int | str] | int | None, sites: Seq
     named = list(layers) if isinstance(layers, Iterable) and not isinstance(layers, str) else [layers]
     points = set()
     for item in named:
-        own = parse_layer(item)[1] if str(item).startswith("blocks.") else None
+        own = parse_layer(str(item))[1] if str(item).startswith("blocks.") else None
         wanted = [own] if own else [sites] if isinstance(sites, str) else sites
         points |= {(site, layer) for site in wanted for layer in model.layers(None if item is None else [item])}
     if not points:
