@@ -1,5 +1,6 @@
 # @package _global_
 held_out: 16
+layers: ["1::6"]
 train:
   steps: 1
   warm_steps: 10
