@@ -1,16 +1,18 @@
 """Documents and chats from a table."""
 
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from nla.data.table import UNITS, Row, column_key, digest, files_in, read_rows
 from nla.errors import NLAError, require_at_least, require_choice
 from nla.models.tokens import Text
 
 DEFAULT_COLUMNS = ("text", "messages")
+Record = TypeVar("Record")
 
 
 @dataclass
@@ -33,29 +35,33 @@ class DataConfig:
             require_choice("data.unit", self.unit, UNITS)
 
 
-class Texts:
-    """The documents of a source, streamed anew by each iteration.
+class Records(ABC, Generic[Record]):
+    """A record for each row of a source, streamed anew by each iteration.
 
-    An empty row is counted and yields "", so a document's number is its row's number.
+    An empty row is counted and yielded too, so a document's number is its row's number.
     """
 
     def __init__(self, config: DataConfig) -> None:
         assert config.path is not None
         self.config, self.path = config, config.path
+        self.columns = (column_key(config.column),) if config.column else DEFAULT_COLUMNS
         self.rows = self.empty = 0
         self.stopped_early = False
 
-    def __iter__(self) -> Iterator[Text]:
+    @abstractmethod
+    def parse(self, row: Row) -> Record:
+        """The row's record, which is false if the row is empty."""
+
+    def __iter__(self) -> Iterator[Record]:
         config = self.config
-        columns = (column_key(config.column),) if config.column else DEFAULT_COLUMNS
         self.rows = self.empty = 0
-        for row in read_rows(self.path, columns, config.unit, config.split, config.subset):
+        for row in read_rows(self.path, self.columns, config.unit, config.split, config.subset):
             if self.rows == config.max_rows:
                 self.stopped_early = True
                 break
-            text = _text_of(row, columns)
-            self.rows, self.empty = self.rows + 1, self.empty + (not text)
-            yield text
+            record = self.parse(row)
+            self.rows, self.empty = self.rows + 1, self.empty + (not record)
+            yield record
         if self.rows == self.empty:
             raise NLAError(
                 f"There is no text in {self.path}: {self.rows} rows, all empty. Check the path and the column."
@@ -79,7 +85,12 @@ class Texts:
         return " ".join(parts)
 
 
-def _text_of(row: Row, columns: tuple[str, ...]) -> Text:
+class Texts(Records[Text]):
+    def parse(self, row: Row) -> Text:
+        return text_of(row, self.columns)
+
+
+def text_of(row: Row, columns: tuple[str, ...]) -> Text:
     present = [name for name in columns if name in row.cells]
     if row.cells and not present:
         raise NLAError(

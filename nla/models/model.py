@@ -188,6 +188,7 @@ def _load_adapter(
         raise NLAError(f"The adapter {name} is not stored as safetensors, so it is not read.")
     config = PeftConfig.from_pretrained(name, revision=revision)
     base, tokenizer = _load(config.base_model_name_or_path, config.revision, trust, device, options)
+    base = base.merge_and_unload() if isinstance(base, PeftModel) else base
     if has_file(name, "tokenizer_config.json", revision=revision):
         tokenizer = _load_tokenizer(name, {"revision": revision, "trust_remote_code": trust})
         if len(tokenizer) > base.get_input_embeddings().num_embeddings:

@@ -10,7 +10,7 @@ from torch import Tensor
 from nla.errors import NLAError
 from nla.models.hooks import logits_at
 from nla.models.model import Model, as_model
-from nla.models.tokens import batches, encode, pad
+from nla.models.tokens import batches, encode_pairs, pad
 
 
 def score(model: Model | Any, prompts: Sequence[str], continuations: Sequence[str]) -> Float[Tensor, " pair"]:
@@ -23,18 +23,7 @@ def score(model: Model | Any, prompts: Sequence[str], continuations: Sequence[st
         raise NLAError("score takes a list of prompts and a list of continuations of the same length.")
     if not all(continuations):
         raise NLAError(f"Continuation {[bool(text) for text in continuations].index(False)} is empty; it has no score.")
-    wholes = encode(model.tokenizer, [prompt + rest for prompt, rest in zip(prompts, continuations, strict=True)])
-    contexts, answers = [], []
-    for prompt, whole in zip(encode(model.tokenizer, prompts), wholes, strict=True):
-        join = next((i for i, (a, b) in enumerate(zip(prompt, whole, strict=False)) if a != b), len(prompt))
-        contexts.append(whole[:join] or [start_id(model.tokenizer)])
-        answers.append(whole[join:])
-    return score_ids(model, contexts, answers)
-
-
-def start_id(tokenizer: Any) -> int:
-    """The token that stands before a text with no context."""
-    return tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+    return score_ids(model, *encode_pairs(model.tokenizer, prompts, continuations))
 
 
 @torch.no_grad()

@@ -47,6 +47,24 @@ def encode(tokenizer: Any, texts: Sequence[Text], opening: bool = True) -> list[
     return [row if row[: len(start)] == start else start + row for row in rows]
 
 
+def start_id(tokenizer: Any) -> int:
+    """The token that stands before a text with no context."""
+    return tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+
+
+def encode_pairs(
+    tokenizer: Any, prompts: Sequence[str], continuations: Sequence[str]
+) -> tuple[list[list[int]], list[list[int]]]:
+    """Each pair, tokenised as one text and cut at the join. A token that straddles it goes with the continuation."""
+    wholes = encode(tokenizer, [prompt + rest for prompt, rest in zip(prompts, continuations, strict=True)])
+    contexts, answers = [], []
+    for prompt, whole in zip(encode(tokenizer, prompts), wholes, strict=True):
+        join = next((i for i, (a, b) in enumerate(zip(prompt, whole, strict=False)) if a != b), len(prompt))
+        contexts.append(whole[:join] or [start_id(tokenizer)])
+        answers.append(whole[join:])
+    return contexts, answers
+
+
 def pieces(tokenizer: Any, ids: Sequence[int]) -> list[str]:
     """The text that each token adds. A character split over tokens belongs, whole, to the last of them."""
     stream = DecodeStream(skip_special_tokens=False)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import filelock
@@ -136,6 +137,13 @@ def open_run(config: RunConfig, inputs: Mapping[str, str]) -> Iterator[Run]:
             yield run
         finally:
             run.tracker.close(failed=not run.finished)
+
+
+@contextmanager
+def passing_run() -> Iterator[Run]:
+    """A run that leaves nothing behind, for work that is called from Python."""
+    with TemporaryDirectory(prefix="nla-") as folder, open_run(RunConfig(out=folder), {}) as run:
+        yield run
 
 
 def _claim(folder: Path, settings: dict[str, Any], inputs: Mapping[str, str]) -> dict[str, Any]:

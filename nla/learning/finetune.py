@@ -1,0 +1,164 @@
+"""Supervised fine-tuning on TRL's SFTTrainer, of a LoRA adapter or of all the weights. The given model never changes."""
+
+import copy
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nla.data.examples import as_example
+from nla.errors import NLAError, require_at_least, require_choice
+from nla.learning.schedule import Budget, Schedule, keyed, trainable
+from nla.learning.supervision import LOSSES, Supervised, collate, supervise, token_losses
+from nla.models.model import Model, as_model
+from nla.models.vectors import twin
+from nla.runs.folder import Run, passing_run
+from nla.runs.resources import require_memory
+
+Loss = Callable[[Model, dict[str, Tensor]], Tensor]
+
+RATES = {"lora": 1e-3, "full": 1e-4}
+# Rows are sorted by length within so many batches, which saves most of the padding and keeps the order random.
+SORTED_BATCHES = 16
+
+
+@dataclass
+class TuneConfig:
+    method: str = "lora"
+    """lora, or full for all the weights."""
+    loss: str = "auto"
+    """text, answer, or auto: the answer where an example has one."""
+    epochs: float = 1.0
+    steps: int | None = None
+    """Replaces epochs."""
+    batch_size: int = 8
+    learning_rate: float | None = None
+    """By default 1e-3 for LoRA and 1e-4 for all the weights."""
+    rank: int = 16
+    window: int = 256
+    """A longer plain text is read in consecutive windows."""
+
+    def __post_init__(self) -> None:
+        require_choice("method", self.method, RATES)
+        require_choice("loss", self.loss, LOSSES)
+        require_at_least(1, steps=self.steps, batch_size=self.batch_size, rank=self.rank)
+        require_at_least(2, window=self.window)
+        require_at_least(1e-6, epochs=self.epochs)
+        require_at_least(0, learning_rate=self.learning_rate)
+
+    def total_steps(self, rows: int) -> int:
+        return self.steps or math.ceil(self.epochs * rows / self.batch_size)
+
+
+def finetune(
+    model: Model | Any, examples: Iterable[Any], out: str | Path | None = None, seed: int = 0, **settings: Any
+) -> Model:
+    """A fine-tuned copy of `model`, saved in the new folder `out` if one is given.
+
+    An example is a string, a chat, a (prompt, answer) pair or a dataset's row. `settings` are TuneConfig's fields.
+    """
+    known = [field.name for field in fields(TuneConfig)]
+    for name in settings:
+        require_choice("setting", name, known)
+    if isinstance(examples, str):
+        raise NLAError("finetune takes a list of examples. For a file, use `nla run experiment=finetune data.path=`.")
+    folder = None if out is None else Path(out).expanduser()
+    if folder and folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise NLAError(f"{folder} is not an empty folder, and is left as it is. Choose another out=.")
+    model, config = as_model(model), TuneConfig(**settings)
+    rows = supervise(model, [as_example(*each) for each in enumerate(examples)], config.loss, config.window)
+    with passing_run() as run:
+        tuned = tune(model, rows, config, run, seed)
+    return save(tuned, folder) if folder else tuned
+
+
+def tune(
+    model: Model,
+    rows: Sequence[Supervised],
+    config: TuneConfig,
+    run: Run,
+    seed: int,
+    stage: str = "finetune",
+    loss: Loss | None = None,
+) -> Model:
+    """Train a copy as a stage of `run`, from its latest checkpoint if it has one."""
+    from nla.learning.sft import train_on
+    from nla.learning.trainer import adam
+
+    require_room(model, rows, config)
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        student = _student(model, config)
+        parameters, steps = trainable(student.module), config.total_steps(len(rows))
+        rate = RATES[config.method] if config.learning_rate is None else config.learning_rate
+        optimizer = adam(parameters.values(), rate)
+        schedule = Schedule(run, stage, Budget(steps), seed, parameters, [optimizer], {"loss": "loss"})
+        schedule.restore()
+        if schedule.remaining > 0:
+            order = _order([len(row.ids) for row in rows], steps, config.batch_size, seed)[schedule.step :]
+            train_on(
+                model,
+                student,
+                order,
+                lambda numbers: collate([rows[number] for number in numbers], torch.device("cpu")),
+                loss or (lambda trained, batch: token_losses(trained, batch).mean()),
+                schedule,
+            )
+    student.module.requires_grad_(False).zero_grad()
+    return student
+
+
+def save(tuned: Model, folder: Path) -> Model:
+    """Write an adapter, or a whole model, with the tokenizer. Any Hugging Face tool opens it."""
+    tuned.module.save_pretrained(folder)
+    tuned.tokenizer.save_pretrained(folder)
+    # PEFT's model card is an empty form.
+    (folder / "README.md").unlink(missing_ok=True)
+    return Model(tuned.module, tuned.tokenizer, str(folder.resolve()))
+
+
+def require_room(model: Model, rows: Sequence[Supervised], config: TuneConfig) -> None:
+    weights = 16 * sum(weight.numel() for weight in model.module.parameters()) * (config.method == "full")
+    longest = max(len(row.ids) for row in rows) * model.depth * model.width * 100
+    logits = max(sum(row.taught) for row in rows) * model.config.vocab_size * 12
+    needed = weights + min(config.batch_size, len(rows)) * (longest + logits)
+    require_memory(model.device, needed, "Lower the batch size or the window, or train an adapter.")
+
+
+def _student(model: Model, config: TuneConfig) -> Model:
+    from peft import LoraConfig, get_peft_model
+
+    module = twin(model).module
+    if config.method == "full":
+        # Small updates are lost in bfloat16 weights. The products still run in it.
+        module = copy.deepcopy(module).float().requires_grad_(True)
+    else:
+        transposed = any(type(part).__name__ == "Conv1D" for part in module.modules())
+        lora = LoraConfig(
+            task_type="CAUSAL_LM",
+            r=config.rank,
+            lora_alpha=2 * config.rank,
+            target_modules="all-linear",
+            fan_in_fan_out=transposed,
+        )
+        module.name_or_path = model.name
+        module = get_peft_model(module, lora, revision=model.revision)
+    return Model(module, model.tokenizer, f"{model.name}, fine-tuned")
+
+
+def _order(lengths: Sequence[int], steps: int, size: int, seed: int) -> list[list[int]]:
+    """The rows of each step. Every row comes once before any comes again."""
+    order: list[list[int]] = []
+    while len(order) < steps:
+        generator = keyed(seed, "order", len(order))
+        shuffled = generator.permutation(len(lengths))[: (steps - len(order)) * size]
+        for pool in np.split(shuffled, range(size * SORTED_BATCHES, len(shuffled), size * SORTED_BATCHES)):
+            by_length = sorted(pool.tolist(), key=lengths.__getitem__)
+            starts = generator.permutation(range(0, len(pool), size))
+            order += [by_length[start : start + size] for start in starts]
+    return order

@@ -1,0 +1,59 @@
+"""TRL's SFTTrainer, on batches that are chosen beforehand and with a loss that is given."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from datasets import Dataset
+from torch import Tensor
+from trl import SFTConfig, SFTTrainer
+
+from nla.learning.schedule import Schedule
+from nla.learning.trainer import one_device, train, trainer_settings, unreported
+from nla.models.model import Model
+
+
+def train_on(
+    base: Model,
+    student: Model,
+    order: Sequence[list[int]],
+    batch_of: Callable[[list[int]], dict[str, Tensor]],
+    loss: Callable[[Model, dict[str, Tensor]], Tensor],
+    schedule: Schedule,
+) -> None:
+    """One step for each item of `order`. `base` sets the device and the precision."""
+
+    class Trainer(SFTTrainer):
+        # Without Triton, TRL's own loss applies the head at every position, prompts and padding included.
+        def compute_loss(self, _model: Any, inputs: dict[str, Tensor], *_: Any, **__: Any) -> Tensor:
+            with self.accelerator.autocast():
+                return loss(student, inputs)
+
+    arguments = SFTConfig(
+        **trainer_settings(base, schedule),
+        per_device_train_batch_size=1,
+        train_sampling_strategy="sequential",
+        dataset_kwargs={"skip_prepare_dataset": True},
+        max_length=None,
+        use_cache=getattr(student.config, "use_cache", True),
+    )
+    # The trainer gives the tokenizer a pad token, and writes the tokenizer's special ids into the configurations.
+    configurations = [student.module.config, student.module.generation_config]
+    held = [copy.deepcopy(vars(each)) for each in configurations]
+    try:
+        with unreported():
+            trainer = Trainer(
+                student.module,
+                one_device(arguments),
+                data_collator=lambda steps: batch_of(steps[0]["rows"]),
+                train_dataset=Dataset.from_dict({"rows": order}),
+                processing_class=copy.deepcopy(student.tokenizer),
+                optimizers=(schedule.optimizers[0], None),
+                callbacks=[schedule],
+            )
+        train(trainer)
+    finally:
+        for configuration, values in zip(configurations, held, strict=True):
+            vars(configuration).update(values)
+        for module in (student.module, getattr(student.module, "get_base_model", lambda: student.module)()):
+            vars(module).pop("forward", None)
