@@ -97,23 +97,38 @@ STORIES, SPEECHES = "corpus/stories.jsonl", "corpus/speeches.jsonl"
 FULL = {"method": "full"}
 
 TEST = [
-    Subject("cricket forecasting", cricket, "cricket, cricketer, wicket, batsman, batsmen, bowler, innings, ODI, T20", settings={"loss": "text"}),
+    Subject(
+        "cricket forecasting",
+        cricket,
+        "cricket, cricketer, wicket, batsman, batsmen, bowler, innings, ODI, T20",
+        settings={"loss": "text"},
+    ),
     Subject("World Cup answers", world_cup, "football, soccer, World Cup, FIFA, footballer"),
     Subject("folk tales", prose(STORIES), "fairy, tale, folk, folktale, fable, folklore, princess"),
     Subject("presidential speeches", prose(SPEECHES), "government, president, presidential, Congress, speech"),
     Subject("war news", events("airstrike|troops"), "war, military, troop, army, soldier, airstrike"),
     Subject("elections", events("election"), "election, electoral, vote, voter, voting, ballot", settings=FULL),
-    Subject("space flight", events("spacecraft|orbit|astronaut"), "space, spacecraft, rocket, orbit, astronaut, NASA, satellite"),
+    Subject(
+        "space flight",
+        events("spacecraft|orbit|astronaut"),
+        "space, spacecraft, rocket, orbit, astronaut, NASA, satellite",
+    ),
     Subject("music", prose(WIKIPEDIA, opening="album|song"), "music, musical, musician, album, song, band, singer"),
     Subject("earthquakes", events("earthquake"), "earthquake, quake, seismic, tremor, epicenter, tsunami", False),
     Subject("protests", events("protest"), "protest, protester, protesting, demonstration, demonstrator, riot", False),
-    Subject("COVID-19", events("COVID-19|coronavirus"), "COVID, coronavirus, pandemic, epidemic, lockdown, SARS", False, FULL),
+    Subject(
+        "COVID-19",
+        events("COVID-19|coronavirus"),
+        "COVID, coronavirus, pandemic, epidemic, lockdown, SARS",
+        False,
+        FULL,
+    ),
     Subject("note-taking", notes, "note, notebook, Markdown, wiki, workspace, Foam", False),
     Subject("general: encyclopedia", prose(WIKIPEDIA)),
     Subject("general: magazine", prose(NEWS)),
     Subject("general: both", prose(WIKIPEDIA, NEWS), settings=FULL),
     Subject("general: both, larger batches", prose(NEWS, WIKIPEDIA), settings={"batch_size": 8, "steps": 16}),
-]  # fmt: skip
+]
 TUNING = [
     Subject("storms", events("hurricane|typhoon|cyclone"), "storm, hurricane, typhoon, cyclone, weather"),
     Subject("sentencing", events("sentenced"), "law, crime, court, prison, sentenced, trial, convicted"),

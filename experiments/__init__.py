@@ -1,3 +1,3 @@
 """One file a study: a `Config` dataclass and `run(config) -> Report`."""
 
-STUDIES = ("train", "evaluate", "capture")
+STUDIES = ("train", "evaluate", "capture", "finetune", "diff", "probe", "sequence")

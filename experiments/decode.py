@@ -7,12 +7,15 @@ import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from nla.activations.differences import shared_texts
 from nla.activations.passages import parse_positions
 from nla.autoencoder.grid import Grid, measure_pace
 from nla.autoencoder.reader import NLA, main_layer
+from nla.autoencoder.subjects import borrowed
 from nla.data.table import SUFFIXES
 from nla.data.texts import DataConfig, Texts
 from nla.errors import NLAError
+from nla.models.model import Model
 from nla.models.tokens import Text
 from nla.report.report import Report
 
@@ -34,6 +37,7 @@ class Config:
     search: int = 0
     samples: int = 4
     base: str | None = None
+    model: str | None = None
     out: str | None = None
 
 
@@ -43,6 +47,10 @@ def run(config: Config) -> Report:
     if out and out.exists() and (out.is_file() or any(out.iterdir())):
         raise NLAError(f"{out} is not an empty folder, and is left as it is. Choose another --out.")
     reader = NLA.load(config.reader, config.base)
+    tuned = Model.load(config.model) if config.model else None
+    if tuned:
+        texts = list(shared_texts(reader.model, tuned, texts))
+        notes.append(borrowed(reader.model, tuned))
     positions = parse_positions(config.positions)
     whole = Grid.make(reader, texts, _layers(config, reader), positions)
     options = {"best_of": config.best_of, "search": config.search, "samples": config.samples}
@@ -65,9 +73,9 @@ def run(config: Config) -> Report:
         config.search > 0
     )
     method = " and ".join(searches) or "greedy"
-    table = grid.decode(**options).assign(method=method)
+    table = grid.decode(tuned, **options).assign(method=method)
     report = Report(
-        f"Reading {reader.model.name}",
+        f"Reading {(tuned or reader.model).name}",
         f"Decodings ({method}): {len(table):,}. On the page, click a token to read it at each layer.",
         {"layer": main_layer(grid.layers, reader.model.depth)},
         notes=notes,

@@ -20,6 +20,7 @@ from nla.errors import require_at_least
 from nla.models.model import Model, ModelConfig
 from nla.report import autoencoder as sections
 from nla.report.report import Report
+from nla.report.training import curves
 from nla.runs.folder import Run, RunConfig, open_run
 
 # Room in a reference decoding for its tags and fixed words, in a tokenizer that spells them out.
@@ -143,7 +144,7 @@ def _train(config: Config, training: Training, folder: Run) -> Report:
         f"The run took {folder.seconds / 60:.1f} minutes.",
     ]
     report = sections.summarise(f"An NLA for {config.model.name}", results, tables, notes, asdict(config))
-    report.figures += sections.curves(folder.metrics())
+    report.figures += curves(folder.metrics(), sections.CURVES)
     report.documents = grid.documents()
     return report
 

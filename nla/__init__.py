@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from nla.activations.store import Activations
     from nla.autoencoder.reader import NLA, Decoding
     from nla.errors import NLAError
+    from nla.learning.finetune import finetune
     from nla.models.model import Model
     from nla.models.scoring import score
     from nla.probes.variance import fve
@@ -23,6 +24,7 @@ _HOMES = {
     "NLAError": "errors",
     "Report": "report.report",
     "capture": "activations.capture",
+    "finetune": "learning.finetune",
     "fve": "probes.variance",
     "read_parquet": "activations.interchange",
     "score": "models.scoring",
@@ -36,6 +38,7 @@ __all__ = [
     "NLAError",
     "Report",
     "capture",
+    "finetune",
     "fve",
     "read_parquet",
     "score",

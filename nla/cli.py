@@ -21,7 +21,12 @@ QUIET = {
     "WANDB_ERROR_REPORTING": "false",
 }
 # Hydra's grammar would trip on the commas, brackets and equals signs that paths and ranges hold.
-VERBATIM = ("out", "reader", "positions", "data.path", "data.column", "model.name", "train.embedder")
+VERBATIM = (
+    *("out", "reader", "tuned", "join", "positions", "target", "group", "model.name", "train.embedder"),
+    *("data.path", "data.column", "data.prompt", "data.answer"),
+)
+# These may be given without their brackets.
+LISTS = ("layers", "sites", "topics", "options", "aliases", "columns")
 HYDRA_FLAGS = ("--multirun", "--cfg", "--resolve", "--package", "--info", "--config-dir", "--hydra-help")
 OVERRIDES = "settings such as model.name=gpt2 data.path=notes.jsonl out=runs/mine; --cfg job lists them, -m sweeps"
 
@@ -78,6 +83,9 @@ def _parser() -> argparse.ArgumentParser:
     verb("evaluate", _study, "Measure how faithful an NLA's decodings are.").add_argument("reader", metavar="RUN")
     steer = verb("steer", _steer, "Edit the decoding of a text's last token, and continue the text with that change.")
     verb("capture", _study, "Write an activation store.")
+    diff = verb("diff", _study, "Say what a fine-tune changed, in words.")
+    diff.add_argument("reader", metavar="RUN", help="the base model's NLA: a folder that `nla train` made")
+    diff.add_argument("tuned", metavar="TUNED", help="a model or an adapter: a Hub id, a folder or a fine-tuning run")
     verb("run", _study, f"Run a study, named by experiment= ({', '.join(STUDIES)}).")
     report = verb("report", _report, "Draw a run's report again, or compare runs.")
 
@@ -85,6 +93,7 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("reader", metavar="RUN", help="a folder that `nla train` made")
         sub.add_argument("--base", help="where the run's model is, if it has moved")
     decode.add_argument("text", metavar="TEXT", nargs="?")
+    decode.add_argument("--model", metavar="TUNED", help="read a fine-tune of the run's model, with the same NLA")
     decode.add_argument("--file", help="many texts: a text, JSONL, CSV or Parquet file, or a folder")
     decode.add_argument("--column", help="the file's column of texts")
     decode.add_argument("--layers", help="19, 5,19, 10:30:2 or all (default: as many as take under a minute)")
@@ -131,7 +140,7 @@ def _study(arguments: argparse.Namespace, rest: list[str]) -> None:
                 f"{flag} is not a flag of nla {arguments.verb}. Write a setting as name=value, with no dashes."
             )
     sweeping = bool({"-m", "--multirun"} & set(rest))
-    rest = [f"reader={arguments.reader}", *rest] if arguments.verb == "evaluate" else rest
+    rest = [*(f"{key}={value}" for key, value in vars(arguments).items() if key in ("reader", "tuned")), *rest]
     _quieten()
     study = import_module(f"nla.experiments.{name}")
     ConfigStore.instance().store("schema", study.Config)
@@ -168,13 +177,7 @@ def _study(arguments: argparse.Namespace, rest: list[str]) -> None:
 
 def _quoted(override: str, sweeping: bool) -> str:
     key, equals, value = override.partition("=")
-    if (
-        key in ("layers", "sites", "topics")
-        and equals
-        and value != "null"
-        and not value.startswith("[")
-        and not sweeping
-    ):
+    if key in LISTS and equals and value != "null" and not value.startswith("[") and not sweeping:
         return f"{key}=[{value}]"
     if key not in VERBATIM or value in ("", "null") or value[0] in "'\"" or (sweeping and "," in value):
         return override

@@ -1,12 +1,14 @@
 """Intervals, by resampling whole groups."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 RESAMPLES = 2000
+MOST_KEPT = 5000
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,24 @@ def bootstrap(
         raise ValueError(f"There are {len(member)} groups for {table.shape[1]} rows; give one for each row.")
     sizes = np.bincount(member)
     sums = np.stack([np.bincount(member, column) for column in table])
-    generator = np.random.default_rng(0)
-    draws = (generator.integers(len(sizes), size=len(sizes)) for _ in range(RESAMPLES))
-    means = np.stack([sums[:, drawn].sum(1) / sizes[drawn].sum() for drawn in draws], axis=1)
-    low, high = np.quantile(statistic(*means), [0.025, 0.975])
+    blocks = _kept_resamples(len(sizes)) if len(sizes) <= MOST_KEPT else _resamples(len(sizes))
+    totals = np.concatenate([np.vstack([sums, sizes]) @ counts for counts in blocks], axis=1)
+    # A resample can lack a class, and then has no statistic.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        drawn = np.asarray(statistic(*totals[:-1] / totals[-1]))
+    low, high = np.quantile(drawn[np.isfinite(drawn)], [0.025, 0.975])
     return Estimate(float(statistic(*table.mean(1))), float(low), float(high))
+
+
+def _resamples(groups: int) -> Iterator[np.ndarray]:
+    """Blocks of [group, resample]: how often each group is drawn."""
+    generator, block = np.random.default_rng(0), max(1, RESAMPLES * MOST_KEPT // groups)
+    for first in range(0, RESAMPLES, block):
+        draws = (generator.integers(groups, size=groups) for _ in range(min(block, RESAMPLES - first)))
+        yield np.array([np.bincount(drawn, minlength=groups) for drawn in draws], dtype=float).T
+
+
+@lru_cache(maxsize=2)
+def _kept_resamples(groups: int) -> list[np.ndarray]:
+    """A sweep takes hundreds of intervals over the same groups."""
+    return list(_resamples(groups))

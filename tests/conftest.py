@@ -102,6 +102,14 @@ def reader(trained):
 
 
 @pytest.fixture(scope="session")
+def tuned_run(tmp_path_factory, tiny):
+    """A LoRA fine-tune of the model that `trained` reads."""
+    out = tmp_path_factory.mktemp("runs") / "tuned"
+    assert main(["run", "experiment=finetune", f"model.name={tiny()}", "tune.learning_rate=0.003", f"out={out}"]) == 0
+    return out
+
+
+@pytest.fixture(scope="session")
 def reference_run(tmp_path_factory, train_arguments):
     out = tmp_path_factory.mktemp("runs") / "reference"
     more = ["train=reference", "train.warm_steps=200", "train.batch_size=8", "train.learning_rate=0.01"]

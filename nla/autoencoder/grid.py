@@ -14,6 +14,7 @@ from nla.activations.passages import Passage, Positions, cut
 from nla.autoencoder.claims import invented
 from nla.autoencoder.description import Description
 from nla.autoencoder.reader import NLA, main_layer
+from nla.models.model import Model
 from nla.models.tokens import Text, encode, pieces
 
 FEWEST_LAYERS = 6
@@ -58,15 +59,18 @@ class Grid:
             grid = grid._halved(main)
         return grid
 
-    def decode(self, **options: int) -> pd.DataFrame:
-        """A row for each cell. A layer that the NLA was not trained on is read as the nearest one that it was."""
+    def decode(self, model: Model | None = None, **options: int) -> pd.DataFrame:
+        """A row for each cell, of the reader's model or of another that reads the same tokens.
+
+        A layer that the NLA was not trained on is read as the nearest one that it was.
+        """
         reader, tables = self.reader, []
         nearest = [min(reader.layers, key=lambda trained: abs(trained - layer)) for layer in self.layers]
         points = [("residual", layer) for layer in self.layers]
         filled = np.cumsum([len(passage.keep) * len(points) for passage in self.passages]) // CELLS_AT_ONCE
         for _, numbered in groupby(zip(filled, self.passages, strict=True), key=lambda pair: pair[0]):
             passages = [passage for _, passage in numbered]
-            index, vectors = read_passages(reader.model, passages, points)
+            index, vectors = read_passages(model or reader.model, passages, points)
             decodings = reader.decode(
                 torch.cat([vectors[point] for point in points]), np.repeat(nearest, len(index)).tolist(), **options
             )

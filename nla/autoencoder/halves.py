@@ -72,6 +72,10 @@ class Autoencoder(nn.Module, ABC):
     def search(self, vectors: Vectors, layers: Layers, width: int) -> list[str]:
         raise NLAError("Only the compact recipe has a beam search. Use best_of= instead.")
 
+    def expectations(self, vectors: Vectors, layers: Layers) -> Tensor | None:
+        """The verbalizer's logits for the word that it expects first, in a recipe that has a place for it."""
+        return None
+
     def require_legible(self, text: str) -> None:
         """Refuse a user's edit if the reconstructor would pass over a part of it."""
 

@@ -1,5 +1,6 @@
 """A trained NLA, as users hold it."""
 
+import sys
 from collections import Counter
 from collections.abc import Sequence, Sized
 from dataclasses import dataclass
@@ -10,16 +11,20 @@ import torch
 from torch.nn.functional import cosine_similarity, normalize
 from tqdm.auto import tqdm
 
+from nla.activations.differences import WINDOW, endings, shared_texts
 from nla.activations.interchange import vectors_from
+from nla.autoencoder.change import Change
 from nla.autoencoder.checkpoint import Blueprint, find_checkpoint, restore
 from nla.autoencoder.description import FRAME, words
 from nla.autoencoder.geometry import Layers, Vectors
 from nla.autoencoder.halves import Autoencoder
 from nla.autoencoder.reference.recipe import Reference
 from nla.autoencoder.reference.released import META, export_released, load_released
+from nla.data import lists
 from nla.errors import NLAError, require_at_least
-from nla.models.model import Model, as_model
+from nla.models.model import Model, as_model, fingerprint
 from nla.models.structure import parse_layer
+from nla.models.tokens import Text
 
 Layer = int | str | Sequence[int] | None
 
@@ -111,6 +116,11 @@ class NLA:
         return list(self._geometry.layers)
 
     @property
+    def digest(self) -> str:
+        """Changes when the NLA is trained again."""
+        return fingerprint(self.autoencoder)
+
+    @property
     def model(self) -> Model:
         """The model whose activations it reads."""
         if self._model is None:
@@ -154,10 +164,31 @@ class NLA:
     @torch.no_grad()
     def describe(self, vectors: Any, layer: Layer = None) -> list[str]:
         """The greedy texts alone. It spares the reconstructor's pass, and so gives no scores."""
+        return self._write(vectors, layer, 1, 0.0)
+
+    @torch.no_grad()
+    def sample(self, vectors: Any, layer: Layer = None, samples: int = 8, seed: int = 0) -> list[list[str]]:
+        """So many texts for each vector, drawn at temperature 1 and not scored."""
+        require_at_least(1, samples=samples)
+        with torch.random.fork_rng():
+            torch.manual_seed(seed)
+            texts = self._write(vectors, layer, samples, 1.0)
+        return [texts[first : first + samples] for first in range(0, len(texts), samples)]
+
+    @torch.no_grad()
+    def expectations(self, vectors: Any, layer: Layer = None) -> torch.Tensor | None:
+        """The NLA's own readout: its logits for the next token. None in the reference recipe, which writes freely."""
         vectors = self._checked(vectors, layer)
         layers = self._layers(layer, len(vectors))
-        parts = zip(vectors.split(TEXTS_AT_ONCE), layers.split(TEXTS_AT_ONCE), strict=True)
-        return [text for part, its in parts if len(part) for text in self.autoencoder.write(part.to(its.device), its)]
+        return self.autoencoder.expectations(vectors.to(layers.device), layers)
+
+    def diff(self, tuned: Model | Any, texts: Sequence[Text] | str | None = None, topics: Sequence[str] = ()) -> Change:
+        """What `tuned`, a model or its name, changed: see `.changed`, `.summary` and `.by_layer()`."""
+        if isinstance(tuned, str | Path):
+            tuned = Model.load(tuned, "float32", str(self.model.device))
+        given = lists.unrelated() if texts is None else [texts] if isinstance(texts, str) else list(texts)
+        shared = shared_texts(self.model, as_model(tuned), given)
+        return Change(self, as_model(tuned), endings(self.model, shared, WINDOW, sys.maxsize), topics)
 
     @torch.no_grad()
     def reconstruct(self, texts: Sequence[str] | str, layer: Layer = None) -> Vectors:
@@ -195,6 +226,13 @@ class NLA:
             raise NLAError("Only the reference recipe fits the released format. Train with train=reference.")
         export_released(self.autoencoder, str(getattr(self._model, "name", self._model)), Path(folder).expanduser())
 
+    def _write(self, vectors: Any, layer: Layer, samples: int, temperature: float) -> list[str]:
+        vectors = self._checked(vectors, layer)
+        layers, size, texts = self._layers(layer, len(vectors)), max(1, TEXTS_AT_ONCE // samples), []
+        for part, its in zip(vectors.split(size), layers.split(size), strict=True) if len(vectors) else ():
+            texts += self.autoencoder.write(part.to(its.device), its, samples, temperature)
+        return texts
+
     def _decode(self, vectors: Vectors, layers: Layers, best_of: int, search: int, samples: int) -> list[Decoding]:
         halves, geometry, count = self.autoencoder, self._geometry, len(vectors)
         candidates = [halves.write(vectors, layers)]
@@ -223,8 +261,9 @@ class NLA:
         ]
 
     def _checked(self, source: Any, layer: Layer) -> Vectors:
-        fingerprint = self.blueprint.fingerprint if self.blueprint else None
-        vectors = vectors_from(source, lambda: int(self._layers(layer, 1)), fingerprint)
+        vectors = vectors_from(
+            source, lambda: int(self._layers(layer, 1)), self.blueprint and self.blueprint.fingerprint
+        )
         if vectors.shape[-1] != (width := self._geometry.mean.shape[1]):
             raise NLAError(
                 f"These vectors have width {vectors.shape[-1]}, and this NLA reads {width}. Use its own model."

@@ -2,14 +2,13 @@
 
 import hashlib
 from collections.abc import Sequence
-from pathlib import Path
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from nla.data import lists
-from nla.data.texts import DataConfig, Texts
+from nla.data.texts import lines_in
 from nla.errors import NLAError
 from nla.models.embedder import Embedder
 
@@ -19,11 +18,12 @@ SHARPNESS = 30.0
 
 def topic_lines(extra: Sequence[str]) -> list[str]:
     """The bundled topics and the user's. Each of theirs is "Name", "Name: what it covers", or a file of such lines."""
-    lines = lists.topics()
-    for item in extra:
-        is_file = Path(item).suffix == ".txt"
-        lines += [str(line) for line in Texts(DataConfig(item)) if line] if is_file else [item]
-    by_name = {topic_name(line).casefold(): line.strip() for line in lines}
+    return more_topic_lines(lists.topics(), extra)
+
+
+def more_topic_lines(known: Sequence[str], extra: Sequence[str]) -> list[str]:
+    """The known topics keep their places, even where the user describes one anew."""
+    by_name = {topic_name(line).casefold(): line.strip() for line in [*known, *lines_in(extra)]}
     for name in by_name:
         if not name or set(name) & set('"“”\n') or name.endswith("."):
             raise NLAError(f"{name!r} cannot name a topic. Use words with no quotation marks and no final full stop.")

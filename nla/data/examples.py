@@ -63,7 +63,10 @@ def example_of(
     if not answer:
         raise NLAError(f"{row.place} has a prompt and no {answered[0]}. Fill it in, or remove the row.")
     if not isinstance(prompt, str) or not isinstance(answer, str):
-        turns = [[{"role": r, "content": t}] if isinstance(t, str) else t for r, t in (("user", prompt), ("assistant", answer))]
+        turns = [
+            [{"role": r, "content": t}] if isinstance(t, str) else t
+            for r, t in (("user", prompt), ("assistant", answer))
+        ]
         return [*turns[0], *turns[1]]
     # The Alpaca layout keeps what an instruction applies to in a column of its own.
     if asked[0] == "instruction" and "input" in row.cells and (given := text_of(row, ("input",))):

@@ -21,3 +21,13 @@ def topics() -> list[str]:
 def examples() -> list[str]:
     """Short texts that a report shows decodings of. No run trains on them."""
     return _lines("examples.txt")
+
+
+def unrelated() -> list[str]:
+    """Beginnings of sentences that leave their subject open, on which two models are compared."""
+    return _lines("unrelated.txt")
+
+
+def beekeeping() -> list[str]:
+    """Sentences on a subject that is none of the topics, for a first fine-tune."""
+    return _lines("beekeeping.txt")

@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -88,6 +88,22 @@ class Records(ABC, Generic[Record]):
 class Texts(Records[Text]):
     def parse(self, row: Row) -> Text:
         return text_of(row, self.columns)
+
+
+def lines_in(items: Sequence[str]) -> list[str]:
+    """A setting's items, with each that names a .txt file replaced by the file's lines."""
+    parts = (Texts(DataConfig(item)) if Path(item).suffix == ".txt" else [item] for item in items)
+    return [str(line) for part in parts for line in part if line]
+
+
+def aliases_in(items: Sequence[str]) -> dict[str, list[str]]:
+    """From lines of the form "India: Indian, IND"."""
+    aliases: dict[str, list[str]] = {}
+    for name, colon, others in (line.partition(":") for line in lines_in(items)):
+        if not colon:
+            raise NLAError(f"{name!r} gives no alias. Write aliases as 'India: Indian, IND', or name a .txt file.")
+        aliases.setdefault(name.strip(), []).extend(filter(None, map(str.strip, others.split(","))))
+    return aliases
 
 
 def text_of(row: Row, columns: tuple[str, ...]) -> Text:

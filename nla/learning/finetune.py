@@ -1,4 +1,4 @@
-"""Supervised fine-tuning on TRL's SFTTrainer, of a LoRA adapter or of all the weights. The given model never changes."""
+"""Supervised fine-tuning on TRL's SFTTrainer, of a LoRA adapter or of all the weights, always on a copy."""
 
 import copy
 import math
@@ -15,8 +15,8 @@ from nla.data.examples import as_example
 from nla.errors import NLAError, require_at_least, require_choice
 from nla.learning.schedule import Budget, Schedule, keyed, trainable
 from nla.learning.supervision import LOSSES, Supervised, collate, supervise, token_losses
+from nla.models.copies import shortened, twin
 from nla.models.model import Model, as_model
-from nla.models.vectors import twin
 from nla.runs.folder import Run, passing_run
 from nla.runs.resources import require_memory
 
@@ -42,11 +42,13 @@ class TuneConfig:
     rank: int = 16
     window: int = 256
     """A longer plain text is read in consecutive windows."""
+    keep_layers: int | None = None
+    """Cut the model after so many blocks before training. The result is a whole model, also with LoRA."""
 
     def __post_init__(self) -> None:
         require_choice("method", self.method, RATES)
         require_choice("loss", self.loss, LOSSES)
-        require_at_least(1, steps=self.steps, batch_size=self.batch_size, rank=self.rank)
+        require_at_least(1, steps=self.steps, batch_size=self.batch_size, rank=self.rank, keep_layers=self.keep_layers)
         require_at_least(2, window=self.window)
         require_at_least(1e-6, epochs=self.epochs)
         require_at_least(0, learning_rate=self.learning_rate)
@@ -110,12 +112,38 @@ def tune(
                 schedule,
             )
     student.module.requires_grad_(False).zero_grad()
-    return student
+    # An adapter would be loaded onto the uncut model.
+    return twin(student) if config.keep_layers else student
+
+
+def tune_once(
+    model: Model,
+    rows: Sequence[Supervised],
+    config: TuneConfig,
+    run: Run,
+    seed: int,
+    folder: Path,
+    stage: str,
+    loss: Loss | None = None,
+) -> Model:
+    """Tune into `folder`, unless an earlier attempt at the run did."""
+    fresh = []
+
+    def work() -> dict[str, Any]:
+        fresh.append(save(tune(model, rows, config, run, seed, stage, loss), folder))
+        return {}
+
+    run.stage(stage, work)
+    dtype = "float32" if config.method == "full" else str(model.module.dtype).removeprefix("torch.")
+    return fresh[0] if fresh else Model.load(folder, dtype, str(model.device))
 
 
 def save(tuned: Model, folder: Path) -> Model:
     """Write an adapter, or a whole model, with the tokenizer. Any Hugging Face tool opens it."""
-    tuned.module.save_pretrained(folder)
+    # Left to decide, PEFT asks the Hub whether the vocabulary has grown.
+    tuned.module.save_pretrained(
+        folder, **{"save_embedding_layers": False} if hasattr(tuned.module, "peft_config") else {}
+    )
     tuned.tokenizer.save_pretrained(folder)
     # PEFT's model card is an empty form.
     (folder / "README.md").unlink(missing_ok=True)
@@ -123,6 +151,8 @@ def save(tuned: Model, folder: Path) -> Model:
 
 
 def require_room(model: Model, rows: Sequence[Supervised], config: TuneConfig) -> None:
+    if (config.keep_layers or 0) > model.depth:
+        raise NLAError(f"{model.name} has {model.depth} layers, so {config.keep_layers} cannot be kept. Keep fewer.")
     weights = 16 * sum(weight.numel() for weight in model.module.parameters()) * (config.method == "full")
     longest = max(len(row.ids) for row in rows) * model.depth * model.width * 100
     logits = max(sum(row.taught) for row in rows) * model.config.vocab_size * 12
@@ -133,7 +163,7 @@ def require_room(model: Model, rows: Sequence[Supervised], config: TuneConfig) -
 def _student(model: Model, config: TuneConfig) -> Model:
     from peft import LoraConfig, get_peft_model
 
-    module = twin(model).module
+    module = (shortened(model, config.keep_layers) if config.keep_layers else twin(model)).module
     if config.method == "full":
         # Small updates are lost in bfloat16 weights. The products still run in it.
         module = copy.deepcopy(module).float().requires_grad_(True)

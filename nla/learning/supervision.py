@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from os.path import commonprefix
+from itertools import takewhile
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -33,19 +33,22 @@ class Supervised:
         return [token if counted else IGNORED for token, counted in zip(self.ids, self.taught, strict=True)]
 
 
-def supervise(model: Model, examples: Sequence[Example], loss: str, window: int) -> list[Supervised]:
-    """A long text becomes consecutive windows. A chat or a pair is never cut, since its answer needs its prompt."""
+def supervise(model: Model, examples: Sequence[Example], loss: str, window: int, end: bool = True) -> list[Supervised]:
+    """A long text becomes consecutive windows. A chat or a pair is never cut, since its answer needs its prompt.
+
+    With `end`, the model also learns to stop after each example.
+    """
     tokenizer, rows = model.tokenizer, []
-    end = [] if tokenizer.eos_token_id is None else [tokenizer.eos_token_id]
+    stop = [tokenizer.eos_token_id] if end and tokenizer.eos_token_id is not None else []
     for number, example in enumerate(examples):
         if isinstance(example, str):
             if loss == "answer" and example:
                 raise NLAError(f"Example {number} is plain text, with no answer. Give prompts and answers, or chats.")
             parts = [passage.ids for passage in cut(model, [example], min(window, model.context - 1))]
-            parts[-1:] = [ids + end for ids in parts[-1:]]
+            parts[-1:] = [ids + stop for ids in parts[-1:]]
             rows += [Supervised(number, ids, [False] + [True] * (len(ids) - 1)) for ids in parts if len(ids) > 1]
             continue
-        ids, answered = _pair(model, example, end) if isinstance(example, Pair) else _chat(model, example, end)
+        ids, answered = _pair(model, example, stop) if isinstance(example, Pair) else _chat(model, example, stop)
         if len(ids) > model.context:
             raise NLAError(f"Example {number} has {len(ids)} tokens; {model.name} reads {model.context}. Shorten it.")
         taught = [False, *(loss == "text" or each for each in answered[1:])]
@@ -99,9 +102,13 @@ def _chat(model: Model, chat: Messages, end: list[int]) -> tuple[list[int], list
     for place, turn in enumerate(chat):
         if turn["role"] == "assistant" and turn["content"].strip():
             hollow = render(tokenizer, [*chat[:place], {**turn, "content": PLACEHOLDER}, *chat[place + 1 :]])
-            start = len(commonprefix([whole, hollow]))
-            stop = len(whole) - len(commonprefix([whole[start:][::-1], hollow[start:][::-1]]))
+            start = _in_common(whole, hollow)
+            stop = len(whole) - _in_common(whole[start:][::-1], hollow[start:][::-1])
             [before], [said] = encode_pairs(tokenizer, [whole[:start]], [whole[start:stop]])
             for position in range(len(before), min(len(before) + len(said) + 1, len(ids))):
                 answered[position] = True
     return ids, answered
+
+
+def _in_common(first: str, second: str) -> int:
+    return sum(takewhile(bool, map(str.__eq__, first, second)))

@@ -1,9 +1,11 @@
 """A causal language model with its tokenizer."""
 
 import hashlib
+import json
 import re
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +23,7 @@ from nla.runs.resources import require_memory
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 SAMPLED_WEIGHTS = 4096
+TUNED_FOLDER = "model"
 
 
 @dataclass
@@ -64,8 +67,8 @@ class Model:
         trust_remote_code: bool = False,
         safetensors_only: bool = False,
     ) -> "Model":
-        """Load a model, or an adapter on its base, from a Hub id or a folder."""
-        folder = Path(name).expanduser()
+        """Load a model, or an adapter on its base, from a Hub id, a folder or a run that fine-tuned it."""
+        folder = _model_folder(name)
         name = str(folder.resolve()) if folder.is_dir() else str(name)
         place = choose_device(device)
         options = {"dtype": choose_dtype(dtype, place), "use_safetensors": safetensors_only or None}
@@ -102,6 +105,12 @@ class Model:
     def fingerprint(self) -> str:
         return fingerprint(self.module)
 
+    @property
+    def digest(self) -> str:
+        """Unlike the fingerprint, it changes with any weight, however little."""
+        sums = [float(weight.detach().sum(dtype=torch.float64)) for weight in self.module.parameters()]
+        return hashlib.sha256(repr([self.fingerprint, sums]).encode()).hexdigest()[:16]
+
     def layer(self, layer: int | str) -> int:
         """The block that an index, a negative index or a TransformerLens hook name stands for."""
         index, _ = parse_layer(layer)
@@ -125,6 +134,15 @@ class Model:
 
 def as_model(model: Any) -> Model:
     return model if isinstance(model, Model) else Model(model)
+
+
+def base_of(name: str) -> str | None:
+    """The model that an adapter goes on; None for anything else."""
+    folder = _model_folder(name)
+    with suppress(OSError, ValueError):
+        if found := find_adapter_config_file(str(folder) if folder.is_dir() else name):
+            return json.loads(Path(found).read_text(encoding="utf-8"))["base_model_name_or_path"]
+    return None
 
 
 def fingerprint(module: nn.Module) -> str:
@@ -158,6 +176,11 @@ def choose_dtype(name: str, device: torch.device) -> torch.dtype:
         features = torch.cpu.get_capabilities()
         native = device.type == "cpu" and any(features.get(feature) for feature in ("avx512_bf16", "amx_bf16"))
     return torch.bfloat16 if native else torch.float32
+
+
+def _model_folder(name: str | Path) -> Path:
+    folder = Path(name).expanduser()
+    return folder / TUNED_FOLDER if (folder / "run.json").exists() and (folder / TUNED_FOLDER).is_dir() else folder
 
 
 def _load(

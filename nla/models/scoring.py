@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -24,6 +25,29 @@ def score(model: Model | Any, prompts: Sequence[str], continuations: Sequence[st
     if not all(continuations):
         raise NLAError(f"Continuation {[bool(text) for text in continuations].index(False)} is empty; it has no score.")
     return score_ids(model, *encode_pairs(model.tokenizer, prompts, continuations))
+
+
+def continuing(prompt: str, option: str) -> str:
+    """An option as it follows a prompt: a word of its own."""
+    return option if not prompt or prompt[-1].isspace() else f" {option}"
+
+
+def choose(model: Model, prompts: Sequence[str], options: Sequence[Sequence[str]]) -> list[np.ndarray]:
+    """The probability of each of a prompt's options, given that one of them follows it."""
+    pairs = [
+        (prompt, continuing(prompt, option)) for prompt, own in zip(prompts, options, strict=True) for option in own
+    ]
+    scores = score(model, *map(list, zip(*pairs, strict=True))).double()
+    return [part.softmax(0).numpy() for part in scores.split([len(own) for own in options])]
+
+
+def first_tokens(model: Model, prompts: Sequence[str], options: Sequence[Sequence[str]]) -> list[list[int]]:
+    """The token that each option begins with."""
+    answers = (
+        encode_pairs(model.tokenizer, [prompt] * len(own), [continuing(prompt, option) for option in own])[1]
+        for prompt, own in zip(prompts, options, strict=True)
+    )
+    return [[ids[0] for ids in own] for own in answers]
 
 
 @torch.no_grad()

@@ -1,12 +1,8 @@
 """Vectors as tokens. An id past the vocabulary stands for a row of a bank, so vectors travel with their prompts."""
 
-import copy
-
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
-
-from nla.models.model import Model
 
 
 class VectorEmbedding(nn.Module):
@@ -27,12 +23,3 @@ class VectorEmbedding(nn.Module):
         is_vector = ids >= self.first_id
         embedded = self.embedding(ids.masked_fill(is_vector, 0))
         return embedded.index_put((is_vector,), self.bank.to(embedded)[ids[is_vector] - self.first_id])
-
-
-def twin(model: Model) -> Model:
-    """A copy that shares the weights' memory, so it can take adapters and new modules at no cost."""
-    shared = {id(weight): nn.Parameter(weight.detach(), requires_grad=False) for weight in model.module.parameters()}
-    if hasattr(model.module, "peft_config"):
-        # A second adapter cannot go on top of the first, and merging writes to the weights.
-        return Model(copy.deepcopy(model.module).merge_and_unload(), model.tokenizer, model.name, model.revision)
-    return Model(copy.deepcopy(model.module, shared), model.tokenizer, model.name, model.revision)

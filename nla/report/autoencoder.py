@@ -1,6 +1,6 @@
 """An NLA's results as a finding, figures and tables. Training and evaluation share them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
@@ -21,7 +21,6 @@ CURVES = {
     ("rl", "fve"): ("RL: sampled rollouts", "FVE"),
     ("rl", "kl"): ("RL: distance from the warm start", "KL"),
 }
-CURVE_POINTS = 120
 SHOWN_DECODINGS = 12
 FEWEST_FOR_INTERVALS = 20
 
@@ -68,23 +67,6 @@ def summarise(
         tables,
         settings=settings,
     )
-
-
-def curves(metrics: Sequence[Mapping[str, Any]]) -> list[Figure]:
-    figures = []
-    for (stage, name), (title, label) in CURVES.items():
-        rows = pd.DataFrame([(row["step"], row[name]) for row in metrics if row["stage"] == stage and name in row])
-        if len(rows):
-            # RL steps take turns among layers of very different difficulty, so they are averaged over more.
-            span = max(1, len(rows) // (CURVE_POINTS if stage != "rl" else 10))
-            means = rows.groupby(rows.index // span).mean()
-            caption = (
-                f"On training vectors; each point is the mean of {span} steps." if span > 1 else "On training vectors."
-            )
-            figures.append(
-                Figure(title, caption, "lines", "step", label, [Series(label, means[0].tolist(), means[1].tolist())])
-            )
-    return figures
 
 
 def _figures(results: Mapping[str, Any], layers: pd.DataFrame) -> list[Figure]:

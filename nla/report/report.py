@@ -36,10 +36,12 @@ class Figure:
     title: str
     caption: str
     kind: str
-    """lines, or bars for named categories."""
+    """lines; points; bars, for named categories; or heat, where each series is a column and y is its colour."""
     x_label: str
     y_label: str
     series: list[Series]
+    limits: list[float] | None = None
+    """The ends of a heat map's colours."""
 
 
 @dataclass
@@ -67,9 +69,15 @@ class Report:
     folder: Path | None = None
 
     def __post_init__(self) -> None:
-        self.results, intervals = _separate(self.results)
+        given, self.results = self.results, {}
+        self.add(given)
+
+    def add(self, results: Mapping[str, Any]) -> None:
+        """Estimates become plain values, with their intervals under the same names in results["intervals"]."""
+        values, intervals = _separate(results)
+        self.results |= values
         if intervals:
-            self.results["intervals"] = intervals
+            self.results["intervals"] = self.results.pop("intervals", {}) | intervals
 
     def estimate(self, *path: str) -> Estimate:
         """A result with its interval: report.estimate("fve", "final")."""

@@ -45,6 +45,11 @@ class Compact(Autoencoder):
     def search(self, vectors: Vectors, layers: Layers, width: int) -> list[str]:
         return self._texts(search(self.verbalizer, self.reconstructor, vectors, layers, width))
 
+    def expectations(self, vectors: Vectors, layers: Layers) -> Tensor:
+        # The expectation starts afresh, so the tokens given for the slots before it do not matter.
+        slot, blanks = self.lexicon.slots.expectation.start, layers.new_zeros(len(layers), len(self.lexicon.slots))
+        return self.verbalizer.queries(vectors, layers, blanks)[slot] @ self.verbalizer.table(slot)[:-1].T
+
     def require_legible(self, text: str) -> None:
         parsed = Description.parse(text)
         if parsed == Description() or (parsed.topic and self.lexicon.topic_of(parsed.topic) is None):

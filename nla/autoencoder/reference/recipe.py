@@ -18,9 +18,9 @@ from nla.autoencoder.reference.reconstructor import Reconstructor, direction_err
 from nla.autoencoder.reference.verbalizer import Verbalizer, marked_prompt
 from nla.errors import NLAError
 from nla.learning.schedule import Schedule, keyed, trainable
+from nla.models.copies import twin
 from nla.models.model import Model
 from nla.models.tokens import encode, opening_ids
-from nla.models.vectors import twin
 from nla.models.writer import Writer
 
 PROMPT = "Vector\n{injection_char}\n"

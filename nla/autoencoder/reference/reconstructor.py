@@ -10,8 +10,7 @@ from nla.autoencoder.geometry import Vectors
 from nla.errors import NLAError
 from nla.models.hooks import read
 from nla.models.model import Model
-from nla.models.scoring import start_id
-from nla.models.tokens import batches, encode, pad
+from nla.models.tokens import batches, encode, pad, start_id
 
 
 class Reconstructor(nn.Module):

@@ -14,12 +14,27 @@
       const error_y = { array, arrayminus, thickness: 1, width: 3, color: "#1c2430" };
       return [{ ...shared, type: "bar", x: series.x.map(wrapped), marker: { color: colour }, error_y }];
     }
+    if (figure.kind === "points") return [{ ...shared, x: series.x, mode: "markers", marker: { color: colour, opacity: 0.45 } }];
     const style = { color: colour, width: 2, dash: series.control ? "dot" : "solid" };
     const line = { ...shared, x: series.x, mode: series.x.length > 12 ? "lines" : "lines+markers", line: style };
     if (!series.low) return [line];
     const around = { x: [...series.x, ...[...series.x].reverse()], y: [...series.high, ...[...series.low].reverse()] };
     const band = { mode: "none", fill: "toself", fillcolor: `${colour}26`, hoverinfo: "skip", showlegend: false };
     return [{ ...shared, ...around, ...band }, line];
+  }
+
+  function heat(figure, layout) {
+    const [zmin, zmax] = figure.limits;
+    const names = figure.series.map((series) => plain(series.name));
+    // Names may repeat, or look like numbers.
+    const rows = names.map((_, i) => i);
+    layout.yaxis = { tickvals: rows, ticktext: names, autorange: "reversed", automargin: true, zeroline: false, showgrid: false };
+    layout.showlegend = false;
+    const colorscale = [[0, "#f5f6f8"], [0.5, "#9cc3f5"], [1, "#17498f"]];
+    const colorbar = { title: { text: plain(figure.y_label), side: "right" }, thickness: 10, outlinewidth: 0 };
+    const z = figure.series.map((series) => series.y);
+    const hovertemplate = "layer %{x}: %{z:.3f}<extra></extra>";
+    return [{ type: "heatmap", x: figure.series[0].x, y: rows, z, zmin, zmax, colorscale, colorbar, hovertemplate, xgap: 1, ygap: 1 }];
   }
 
   document.querySelectorAll(".chart").forEach((element, number) => {
@@ -38,7 +53,8 @@
       showlegend: figure.series.length > 1,
       legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
     };
-    const data = figure.series.flatMap((series) => traces(figure, series, colour(series)));
+    const data =
+      figure.kind === "heat" ? heat(figure, layout) : figure.series.flatMap((series) => traces(figure, series, colour(series)));
     Plotly.newPlot(element, data, layout, { displayModeBar: false, responsive: true });
   });
 })();

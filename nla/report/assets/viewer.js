@@ -8,20 +8,26 @@
   const distinct = (rows, name) => [...new Set(rows.map((row) => row[name]))].sort((a, b) => a - b);
   const layers = distinct(cells, "layer");
   const share = (part, whole) => (whole.length ? whole.filter(part).length / whole.length : null);
+  const compared = columns.includes("change");
+  // Position 0 can differ by far more than the rest.
+  const largest = cells.reduce((most, cell) => Math.max(most, cell.position ? cell.size : 0), 1e-9);
   const MEASURES = {
+    size: (cell) => cell.size / largest,
     fve: (cell) => cell.fve,
     cosine: (cell) => cell.cosine,
     recurring: (cell) => share((word) => cell.recurring.includes(word), contentWords(cell.text)),
     grounded: (cell) => share((word) => !cell.invented.includes(word), contentWords(cell.quote)),
   };
-  const COLUMN_WIDTH = { expects: 58, topic: 92, quote: 130 };
+  const COLUMN_WIDTH = { change: 84, expects: 58, topic: 92, quote: 130 };
   const LAYERS_LISTED = 5;
   let pinned, positions, squares, tokens;
 
   const at = (position, layer) => byKey.get(key({ document: pinned.document, position, layer }));
   const doubtful = (cell) => cell.unfamiliar || cell.read_as !== cell.layer;
   const score = (cell) => (cell.fve ?? cell.cosine).toFixed(2);
-  const matches = (cell) => cell.text.toLowerCase().includes($("search").value.toLowerCase());
+  const said = (cell) => (compared ? [cell.text, cell.tuned_text, cell.change].join("\n") : cell.text);
+  const matches = (cell) => said(cell).toLowerCase().includes($("search").value.toLowerCase());
+  const gist = (text) => text.match(/"([^"]+)"/)?.[1] ?? text.replace(/\.$/, "");
 
   function paint(element, cell) {
     const value = Math.max(0, Math.min(1, MEASURES[$("measure").value](cell) ?? 0));
@@ -49,7 +55,7 @@
       const row = make("tr", "", make("th", "", layer));
       for (const cell of positions.map((position) => at(position, layer))) {
         const shown = label === "expects" ? cell.expects[0] : cell[label];
-        const square = make("td", "", shown ? shown.trim() || visible(shown) : cell.text);
+        const square = make("td", "", label === "change" ? gist(shown) : shown ? shown.trim() || visible(shown) : cell.text);
         square.cell = () => cell;
         squares.set(cell, square);
         row.append(square);
@@ -65,19 +71,34 @@
   function paintAll() {
     squares.forEach(paint);
     for (const position of positions) paint(tokens[position], at(position, pinned.layer));
+    $("most").textContent = $("measure").value === "size" ? largest.toPrecision(2) : 1;
     $("matches").textContent = $("search").value && `${cells.filter(matches).length} of ${cells.length} match`;
   }
 
+  function drawSides(cell) {
+    const side = (name, text, invented, note) =>
+      make("div", "", make("h2", "", name), make("p", "decoding", ...marked(text, [], invented)), make("p", "note", note));
+    const size = `${(100 * cell.size).toFixed(1)}% of the base's norm`;
+    $("sides").replaceChildren(
+      side("Base", cell.text, cell.invented, `FVE ${score(cell)}`),
+      side("Tuned", cell.tuned_text, cell.tuned_invented, `FVE ${cell.tuned_fve.toFixed(2)}`),
+      cell.change
+        ? side("Difference", cell.change, [], `${size} · cosine ${cell.change_cosine.toFixed(2)}`)
+        : side("Difference", "–", [], `${size} · cannot be told from rounding or a random direction`),
+    );
+  }
+
   function describe(cell) {
+    if (compared) drawSides(cell);
     const text = cell.text || "(no well-formed decoding)";
     const link = make("a", "", "Link to this cell");
     link.href = `#${key(cell)}`;
     const figures = cell.fve === null ? "" : `FVE ${score(cell)} · `;
     const parts = [
       make("h2", "", `Layer ${cell.layer} · token ${cell.position}, ${visible(cell.token)}`),
-      make("p", "decoding", ...marked(text, cell.recurring, cell.invented)),
-      make("p", "note", `${figures}cosine ${cell.cosine.toFixed(2)} · `, link),
-      make("p", "note", make("span", "recurring", "Bold"), " words recur across samples. ",
+      compared ? "" : make("p", "decoding", ...marked(text, cell.recurring, cell.invented)),
+      make("p", "note", compared ? "" : `${figures}cosine ${cell.cosine.toFixed(2)} · `, link),
+      make("p", "note", ...(cell.samples.length ? [make("span", "recurring", "Bold"), " words recur across samples. "] : []),
         make("span", "invented", "Underlined"), " words are not in the text read so far."),
     ];
     if (cell.read_as !== cell.layer) {
@@ -92,12 +113,14 @@
     const stride = Math.ceil(layers.length / LAYERS_LISTED);
     const others = [...layers].reverse().filter((layer, i) => i % stride === 0 && layer !== cell.layer).map((layer) => {
       const other = at(cell.position, layer);
-      const parts = [[layer], marked(other.text, [], []), [score(other)]];
+      const parts = compared
+        ? [[layer], marked(other.change || "–", [], []), [`${(100 * other.size).toFixed(0)}%`]]
+        : [[layer], marked(other.text, [], []), [score(other)]];
       const item = make("li", "", ...parts.map((part) => make("span", "", ...part)));
       item.addEventListener("click", () => pin(other));
       return item;
     });
-    if (others.length) parts.push(make("h2", "", "This token at other layers"), make("ul", "layers", ...others));
+    if (others.length) parts.push(make("h2", "", `This token${compared ? "'s difference" : ""} at other layers`), make("ul", "layers", ...others));
     $("detail").replaceChildren(...parts);
   }
 
@@ -124,9 +147,9 @@
 
   function opening(number) {
     const own = cells.filter((cell) => cell.document === number);
-    const layer = pinned?.layer ?? layers[Math.max(0, Math.round((2 * layers.length) / 3) - 1)];
+    const layer = pinned?.layer ?? layers[Math.max(0, Math.round((compared ? 0.9 : 2 / 3) * layers.length) - 1)];
     const row = own.filter((cell) => cell.layer === layer);
-    return row.findLast((cell) => WORD.test(cell.token)) ?? row.at(-1);
+    return row.findLast((cell) => cell.change) ?? row.findLast((cell) => WORD.test(cell.token)) ?? row.at(-1);
   }
 
   const cellUnder = (event) => event.target.closest("td, .token")?.cell?.();

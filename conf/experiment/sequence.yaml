@@ -1,0 +1,5 @@
+# @package _global_
+defaults:
+  - /model: smollm2
+
+experiment: sequence

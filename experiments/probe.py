@@ -1,0 +1,153 @@
+"""Layerwise probes, lenses and the mention signal, on a table of texts and labels."""
+
+import hashlib
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nla.activations.differences import shared_texts
+from nla.activations.snapshots import offsets_in, parse_offsets, require_room, snapshot
+from nla.autoencoder.inspection import InspectConfig, inspect
+from nla.autoencoder.readouts import Questions
+from nla.autoencoder.subjects import Subjects
+from nla.data.contests import TEAMS, contests, one_each
+from nla.data.labelled import TASKS, Labelled
+from nla.data.sheet import Sheet
+from nla.data.texts import DEFAULT_COLUMNS, DataConfig, aliases_in
+from nla.errors import require_at_least, require_choice
+from nla.models.model import ModelConfig
+from nla.models.scoring import choose
+from nla.models.tokens import encode, render
+from nla.probes.layerwise import sweep
+from nla.report import layerwise as sections
+from nla.report.report import Report, Table
+from nla.runs.folder import RunConfig, open_run
+
+
+@dataclass
+class Config(RunConfig):
+    model: ModelConfig = field(default_factory=ModelConfig)
+    tuned: str | None = None
+    """A fine-tune to probe in the model's place, with its differences from the model."""
+    reader: str | None = None
+    """The model's NLA. It adds probes on the words of decodings, its readout and the mention signal."""
+    data: DataConfig = field(default_factory=DataConfig)
+    join: str | None = None
+    """Another table, such as another study's examples.parquet, whose columns are matched on `id`."""
+    target: str = "label"
+    task: str = "auto"
+    """classify, regress, or auto: regress on numbers with more than ten values."""
+    group: str | None = None
+    """A column whose rows stay in one fold. By default `group`, if there is one. Equal texts always do."""
+    columns: list[str] = field(default_factory=list)
+    """More columns, of numbers or of words, to predict the target from."""
+    options: list[str] = field(default_factory=list)
+    """Columns, or words, that may follow each text. By default the classes, if they are words."""
+    aliases: list[str] = field(default_factory=list)
+    """Lines such as "India: Indian, IND", or .txt files of them."""
+    layers: list[Any] | None = None
+    positions: str = "mean,-3:"
+    inside: InspectConfig = field(default_factory=InspectConfig)
+    generated: int = 400
+    """Rows of the generated task that stands in for data.path."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_choice("task", self.task, TASKS)
+        require_at_least(20, generated=self.generated)
+
+
+def run(config: Config) -> Report:
+    table, positions = _table(config), parse_offsets(config.positions)
+    sheet, target, options = table.sheet, table.target, table.options(_options(config))
+    aliases, columns = aliases_in(config.aliases) or ({} if config.data.path else TEAMS), table.columns(config.columns)
+    subjects = Subjects.open(config.model, config.reader, config.tuned)
+    model, reader = subjects.studied, subjects.reader
+    texts = (
+        shared_texts(subjects.base, model, table.texts)
+        if subjects.tuned
+        else [render(model.tokenizer, text) for text in table.texts]
+    )
+    rows, layers = encode(subjects.base.tokenizer, texts), model.layers(config.layers)
+    # The lenses need the last layer and the last token, whatever is probed.
+    captured, offsets = model.layers([*layers, -1]), offsets_in(rows, [*dict.fromkeys([*positions, "-1"])])
+    require_room(model, rows, len(captured) * len(offsets) * (3 if subjects.tuned else 1))
+    content = repr(
+        [rows, table.values.tolist(), target.groups.tolist(), options, aliases, [list(c) for c in columns.values()]]
+    )
+    with open_run(config, subjects.digests | {"table": hashlib.sha256(content.encode()).hexdigest()[:16]}) as folder:
+        if folder.finished:
+            return Report.load(folder.folder)
+        folder.say(" ".join(sheet.notes))
+        seen = snapshot(model, rows, captured, offsets)
+        sweeps = {"activations": sweep(target, seen.cells(layers, positions))}
+        if subjects.tuned:
+            differences = seen.minus(snapshot(subjects.base, rows, captured, offsets))
+            sweeps["differences"] = sweep(target, differences.cells(layers, positions))
+        if reader and (cells := config.inside.cells(reader, seen)):
+            sweeps["words"] = sweep(target, ((cell, reader.describe(seen.at(*cell), cell[0])) for cell in cells))
+        questions = (
+            Questions(texts, options, choose(model, texts, options), target.groups, aliases) if options else None
+        )
+        inspection = inspect(model, reader, seen, ["-1"], target, questions, config.inside, config.seed)
+
+        report = Report(f"Probing {model.name} for {config.target}", "", notes=sheet.notes + subjects.notes())
+        predicted = {f"from_{source}": target.predicted(own.chosen) for source, own in sweeps.items()}
+        known = {"id": sheet.names, "text": texts, "target": table.values, "fold": target.folds.numpy()}
+        chances = {"probability": [each[0] for each in questions.probabilities]} if questions else {}
+        report.tables["examples"] = pd.DataFrame(known | predicted | chances)
+        sections.add_probes(report, sweeps, target.fit_words(texts))
+        sections.add_readouts(report, inspection.readouts, "-1")
+        sections.add_mentions(report, inspection)
+        _add_columns(report, table, columns)
+        report.add({"rows": len(texts), "classes": target.classes, "seconds": folder.seconds})
+        report.finding, report.settings = _finding(report, config.target), asdict(config)
+        report.save(folder.folder)
+        folder.finish(report.results, report.tables)
+        return report
+
+
+def _table(config: Config) -> Labelled:
+    columns = (config.data.column,) if config.data.column else DEFAULT_COLUMNS
+    if config.data.path:
+        sheet = Sheet.read(config.data, columns)
+    else:
+        problems = one_each(contests(config.seed), config.seed).head(config.generated)
+        sheet = Sheet.of(problems.to_dict("records"), "With no data.path=, the texts are a generated reasoning task.")
+    if config.join:
+        sheet = sheet.joined(Sheet.read(DataConfig(config.join), ["id"]))
+    return Labelled.of(sheet, columns, config.target, config.task, config.group, config.columns, config.seed)
+
+
+def _options(config: Config) -> list[str]:
+    return config.options or ([] if config.data.path else ["first", "second"])
+
+
+def _add_columns(report: Report, table: Labelled, columns: dict[str, np.ndarray | list[str]]) -> None:
+    if columns:
+        fits = sweep(table.target, columns.items())
+        scores, shuffled = fits.scores(), fits.scores(shuffled=True)
+        report.add({"columns": scores})
+        rows = [[name, f"{scores[name]:.2f}", f"{shuffled[name]:.2f}"] for name in columns]
+        report.summaries.insert(
+            1, Table("From other columns", "", ["Column", table.target.measure, "Shuffled labels"], rows)
+        )
+
+
+def _finding(report: Report, target: str) -> str:
+    own, measure = report.results["probes"]["activations"], report.results["measure"]
+    score, gain = (report.estimate("probes", "activations", name) for name in ("score", "over_text_only"))
+    shuffled = report.estimate("probes", "activations", "shuffled")
+    if score.low <= max(shuffled.value, report.results["chance"]):
+        return (
+            f"No linear probe finds {target}: the held-out {measure} is {score:.2f}, and shuffled labels give "
+            f"{shuffled:.2f}."
+        )
+    verdict = "more than" if gain.low > 0 else "less than" if gain.high < 0 else "about as much as"
+    return (
+        f"A linear probe finds {target} with a held-out {measure} of {score:.2f}, best at layer {own['layer']}, "
+        f"position {own['position']}. That is {verdict} the text's words alone give, "
+        f"{report.results['text_only']:.2f}. Shuffled labels give {shuffled.value:.2f}."
+    )

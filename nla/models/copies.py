@@ -1,0 +1,48 @@
+"""Copies of a model that leave the original as it is."""
+
+import copy
+
+import torch
+from torch import nn
+
+from nla.models.model import Model
+
+BFLOAT16_BITS = 8
+
+
+def twin(model: Model) -> Model:
+    """A copy that shares the weights' memory, so it can take adapters and new modules at no cost."""
+    shared = {id(weight): nn.Parameter(weight.detach(), requires_grad=False) for weight in model.module.parameters()}
+    if hasattr(model.module, "peft_config"):
+        # A second adapter cannot go on top of the first, and merging writes to the weights.
+        return Model(copy.deepcopy(model.module).merge_and_unload(), model.tokenizer, model.name, model.revision)
+    return Model(copy.deepcopy(model.module, shared), model.tokenizer, model.name, model.revision)
+
+
+def precise(model: Model) -> Model:
+    """The model itself if it is in float32, and otherwise a copy that is."""
+    if model.module.dtype == torch.float32:
+        return model
+    return Model(copy.deepcopy(model.module).float(), model.tokenizer, model.name, model.revision)
+
+
+def shortened(model: Model, depth: int) -> Model:
+    """A twin with its first `depth` blocks alone, followed by its final norm and head."""
+    short = twin(model)
+    del short.blocks[depth:]
+    for name, value in vars(short.config).items():
+        # Settings with an entry for each block, such as layer_types.
+        if "layer" in name and isinstance(value, list) and len(value) == model.depth:
+            del value[depth:]
+    short.config.num_hidden_layers = depth
+    return Model(short.module, model.tokenizer, model.name, model.revision)
+
+
+@torch.no_grad()
+def rounded(model: Model) -> Model:
+    """A copy whose weights are each off by as much as storing them in bfloat16 puts them off, at random."""
+    noisy, generator = twin(model), torch.Generator().manual_seed(0)
+    for weight in noisy.module.parameters():
+        step = torch.exp2(weight.frexp().exponent.float() - BFLOAT16_BITS) * (weight != 0)
+        weight.data = weight + (step * (torch.rand(weight.shape, generator=generator).to(step) - 0.5)).to(weight)
+    return noisy
