@@ -12,13 +12,13 @@ from pathlib import Path
 
 import pandas as pd
 import torch
-from scipy.stats import binomtest
 from subjects import SETTINGS, TEST, TUNING, Subject
 
 import nla
 from nla.autoencoder.description import FRAME, words
 from nla.models.copies import twin
 from nla.probes.mentions import Names
+from nla.probes.scores import proportion
 
 COUNTED = 3
 FEWEST_BASELINE_WORDS = 9
@@ -45,7 +45,7 @@ def sham(model: nla.Model, seed: int) -> nla.Model:
 
 
 def share(hits: pd.Series) -> str:
-    interval = binomtest(int(hits.sum()), len(hits)).proportion_ci()
+    interval = proportion(hits)
     return f"{int(hits.sum())} of {len(hits)} ({interval.low:.0%} to {interval.high:.0%})"
 
 

@@ -1,7 +1,7 @@
 """Where a model settles the answer to a reasoning task, and how much faster it learns without the later layers."""
 
-import math
 from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ from nla.models.model import TUNED_FOLDER, Model, ModelConfig
 from nla.models.scoring import choose
 from nla.models.tokens import encode, encode_pairs
 from nla.probes.layerwise import Target, sweep
+from nla.probes.settling import cuts
 from nla.report import layerwise
 from nla.report import sequence as sections
 from nla.report.report import Report
@@ -26,8 +27,7 @@ from nla.report.sequence import Attempt
 from nla.runs.folder import Run, RunConfig, open_run
 
 MOST_HELD_OUT = 1500
-# A cut model needs a few layers after the decision, to turn it into the answer's token.
-SPARE_SHARE = 0.1
+TOLERANCE = 0.01
 
 
 @dataclass
@@ -35,29 +35,28 @@ class Config(RunConfig):
     model: ModelConfig = field(default_factory=ModelConfig)
     reader: str | None = None
     """The model's NLA. It adds probes on the words of decodings, its readout and the mention signal."""
-    tune: TuneConfig = field(default_factory=lambda: TuneConfig(steps=128, batch_size=16, learning_rate=5e-4))
+    tune: TuneConfig = field(default_factory=lambda: TuneConfig(steps=176, batch_size=16, learning_rate=5e-4))
     probed: int = 400
     tested: int = 600
     """Held-out problems: for the probes that choose the cut, and others for the accuracies."""
-    keep: int | None = None
-    """Layers to keep, in place of the recommendation."""
+    keep: list[Any] | None = None
+    """Layers to keep, as numbers or ranges, in place of the recommended ones."""
     control: bool = True
-    """Also train a model that is cut below the layer where the answer is settled."""
+    """Also train a model that is cut right after the layer where a probe finds the answer."""
     inside: InspectConfig = field(default_factory=lambda: InspectConfig(positions=4))
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(20, probed=self.probed, tested=self.tested)
-        require_at_least(1, keep=self.keep)
         if self.probed + self.tested > MOST_HELD_OUT:
             raise NLAError(f"probed and tested leave too few problems to train on. Keep their sum to {MOST_HELD_OUT}.")
         if self.tune.keep_layers:
-            raise NLAError("This study trains at full depth first. Give the depth of the cut as keep=.")
+            raise NLAError("This study trains at full depth first. Give the layers to keep as keep=.")
 
 
 def run(config: Config) -> Report:
     subjects = Subjects.open(config.model, config.reader)
-    if config.keep and config.keep >= subjects.base.depth:
+    if config.keep and len(subjects.base.layers(config.keep)) == subjects.base.depth:
         raise NLAError(f"keep={config.keep} cuts nothing; {subjects.base.name} has {subjects.base.depth} layers.")
     with open_run(config, subjects.digests) as folder:
         if folder.finished:
@@ -77,25 +76,28 @@ def _study(config: Config, subjects: Subjects, folder: Run) -> Report:
     pairs = [Pair(text.removesuffix(CUE), f"{CUE} {answer}") for text, answer in taught[["text", "answer"]].to_numpy()]
     rows = supervise(base, pairs, config.tune.loss, config.tune.window, end=False)
 
-    def attempt(name: str, keep: int | None) -> tuple[Model, Attempt]:
-        folder.say(f"Training with {keep or base.depth} of {base.depth} layers.")
-        home = folder.scratch / name if name == "control" else folder.folder / (TUNED_FOLDER if keep is None else name)
+    def attempt(name: str, keep: list[int] | None) -> tuple[Model, Attempt]:
+        layers = base.layers(keep)
+        folder.say(f"Training with {len(layers)} of {base.depth} layers.")
+        home = folder.scratch / name if name == "control" else folder.folder / (name if keep else TUNED_FOLDER)
         tuned = tune_once(base, rows, replace(config.tune, keep_layers=keep), folder, config.seed, home, name)
         steps = pd.DataFrame([row for row in folder.metrics() if row["stage"] == name])
-        return tuned, Attempt(keep or base.depth, _right(tuned, tested), steps)
+        return tuned, Attempt(layers, _right(tuned, tested), steps)
 
     tuned, full = attempt("full", None)
     report = Report(f"Where {base.name} decides", "", notes=[sections.task_note(probed), *subjects.notes()])
-    settled = _look_inside(config, subjects, tuned, probed, report)
-    solved = report.results["solved"]
-    recommended = (
-        min(base.depth, settled + 1 + math.ceil(SPARE_SHARE * base.depth)) if solved and settled is not None else None
-    )
-    attempts, keep = {"full": full}, config.keep or recommended
-    if keep and keep < base.depth:
-        attempts["cut"] = attempt("cut", keep)[1]
-        if config.control and settled:
-            attempts["control"] = attempt("control", max(1, min(keep, settled) // 2))[1]
+    _look_inside(config, subjects, tuned, probed, report)
+    found, written = (report.results["settled"][name] for name in ("layer", "written"))
+    attempts, recommended = {"full": full}, None
+    candidates = {"cut": base.layers(config.keep)} if config.keep else cuts(found, written, base.depth)
+    for name, keep in candidates.items():
+        short, attempts[name] = attempt(name, keep)
+        # Judged on the probes' problems, so that the reported accuracies choose nothing.
+        if report.results["solved"] and _right(short, probed).mean() >= report.results["probed"] - TOLERANCE:
+            recommended = name
+            break
+    if config.control and found is not None and found + 1 < base.depth:
+        attempts["control"] = attempt("control", list(range(found + 1)))[1]
     sections.add_cut(report, attempts, _right(base, tested), recommended)
     report.settings = asdict(config)
     return report
@@ -111,10 +113,8 @@ def _right(model: Model, problems: pd.DataFrame) -> np.ndarray:
     return np.where(problems["label"] == "first", firsts > 0.5, firsts < 0.5)
 
 
-def _look_inside(
-    config: Config, subjects: Subjects, tuned: Model, problems: pd.DataFrame, report: Report
-) -> int | None:
-    """Probe every word and layer for which team is the answer. Returns the layer where that is settled."""
+def _look_inside(config: Config, subjects: Subjects, tuned: Model, problems: pd.DataFrame, report: Report) -> None:
+    """Probe every word and layer for which team is the answer."""
     questions, reader, tokenizer = _questions(tuned, problems), subjects.reader, tuned.tokenizer
     texts = questions.texts
     offsets = {
@@ -134,4 +134,4 @@ def _look_inside(
     layerwise.add_mentions(report, inspection)
     cue = encode_pairs(tokenizer, [texts[0].removesuffix(CUE)], [CUE])[1][0][0]
     right = (firsts > 0.5) == (problems["label"] == "first")
-    return sections.add_settling(report, sweeps["activations"], right.to_numpy(), inspection.readouts, cue)
+    sections.add_settling(report, sweeps["activations"], right.to_numpy(), inspection.readouts, cue)

@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from nla.autoencoder.reader import NLA, Decoding
     from nla.errors import NLAError
     from nla.learning.finetune import finetune
+    from nla.models.divergence import Divergence
     from nla.models.model import Model
+    from nla.models.sampling import generate
     from nla.models.scoring import score
     from nla.probes.variance import fve
     from nla.report.report import Report
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Activations": "activations.store",
     "Decoding": "autoencoder.reader",
+    "Divergence": "models.divergence",
     "Model": "models.model",
     "NLA": "autoencoder.reader",
     "NLAError": "errors",
@@ -26,6 +29,7 @@ _HOMES = {
     "capture": "activations.capture",
     "finetune": "learning.finetune",
     "fve": "probes.variance",
+    "generate": "models.sampling",
     "read_parquet": "activations.interchange",
     "score": "models.scoring",
     "write_parquet": "activations.interchange",
@@ -34,12 +38,14 @@ __all__ = [
     "NLA",
     "Activations",
     "Decoding",
+    "Divergence",
     "Model",
     "NLAError",
     "Report",
     "capture",
     "finetune",
     "fve",
+    "generate",
     "read_parquet",
     "score",
     "write_parquet",

@@ -26,7 +26,7 @@ VERBATIM = (
     *("data.path", "data.column", "data.prompt", "data.answer"),
 )
 # These may be given without their brackets.
-LISTS = ("layers", "sites", "topics", "options", "aliases", "columns")
+LISTS = ("layers", "sites", "topics", "options", "aliases", "columns", "keep", "tune.keep_layers")
 HYDRA_FLAGS = ("--multirun", "--cfg", "--resolve", "--package", "--info", "--config-dir", "--hydra-help")
 OVERRIDES = "settings such as model.name=gpt2 data.path=notes.jsonl out=runs/mine; --cfg job lists them, -m sweeps"
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.stats import rankdata
+from scipy.stats import binomtest, rankdata
 
 from nla.probes.bootstrap import Estimate, bootstrap
 
@@ -57,3 +57,9 @@ def mean_placement(placed: np.ndarray, positive: ArrayLike, groups: ArrayLike | 
         return np.clip(first / firsts + second / seconds - value, -1 if placed.min() < 0 else 0, 1)
 
     return bootstrap([placed * yes, yes, placed * ~yes, ~yes], groups, both)
+
+
+def proportion(hits: ArrayLike) -> Estimate:
+    """Of independent trials. The exact interval, since a bootstrap has no width where all or none hit."""
+    hits = np.asarray(hits, dtype=bool)
+    return Estimate(float(hits.mean()), *map(float, binomtest(int(hits.sum()), len(hits)).proportion_ci()))

@@ -18,3 +18,18 @@ def settled(curve: Mapping[int, Estimate], chance: float, level: float) -> int |
             break
         first = layer
     return first
+
+
+def cuts(found: int | None, written: int | None, depth: int) -> dict[str, list[int]]:
+    """Layers worth keeping, the boldest choice first, where a probe has `found` an answer and it is later `written`.
+
+    A probe finds an answer long before the model uses it, and a model cannot do without the layer that writes it.
+    """
+    if found is None or written is None:
+        return {}
+    choices = {
+        "cut": sorted({*range((min(found, written) + written) // 2 + 1), written}),
+        "safe_cut": [*range(written + 1)],
+    }
+    distinct = choices if choices["cut"] != choices["safe_cut"] else {"cut": choices["cut"]}
+    return {name: layers for name, layers in distinct.items() if len(layers) < depth}

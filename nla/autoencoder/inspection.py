@@ -24,7 +24,8 @@ class InspectConfig:
     positions: int = 3
     """Decodings are read at so many evenly spaced layers, and so many of the last positions."""
     samples: int = 8
-    """Decodings drawn for each vector, for the mention signal."""
+    fresh_samples: int = 96
+    """Decodings drawn for each vector, for the mention signal: at every cell, and again at the best."""
     trial: int = 64
     """Rows on which every cell's mention signal is measured."""
     fresh: int = 200
@@ -32,7 +33,9 @@ class InspectConfig:
     lens_steps: int = 16
 
     def __post_init__(self) -> None:
-        require_at_least(1, **{f"inside.{name}": getattr(self, name) for name in ("layers", "positions", "samples")})
+        require_at_least(
+            1, **{f"inside.{name}": getattr(self, name) for name in ("layers", "positions", "samples", "fresh_samples")}
+        )
         require_at_least(2, **{"inside.trial": self.trial, "inside.fresh": self.fresh})
         require_at_least(0, **{"inside.lens_steps": self.lens_steps})
 
@@ -83,7 +86,6 @@ def inspect(
     )
     mentions = None
     if reader and questions and (cells := config.cells(reader, snapshot)):
-        mentions = sweep_mentions(
-            reader, snapshot, cells, questions, fitting[: config.trial], fresh, config.samples, seed
-        )
+        rows, samples = (fitting[: config.trial], fresh), (config.samples, config.fresh_samples)
+        mentions = sweep_mentions(reader, snapshot, cells, questions, rows, samples, seed)
     return Inspection(table, mentions, questions)

@@ -12,7 +12,7 @@ from torch.nn.functional import normalize, pad
 from nla.autoencoder.description import Description
 from nla.autoencoder.geometry import whitening
 from nla.models.model import Model
-from nla.models.tokens import encode
+from nla.models.tokens import encode, spell
 
 LONGEST_CODE = 768
 
@@ -68,12 +68,7 @@ class Lexicon(nn.Module):
         return self._codes[-1 if slot >= self.slots.expectation.start else 0]
 
     def spell(self, rows: Sequence[Sequence[int]]) -> list[str]:
-        """The text of each row of ids. Decoded alone, some tokenizers would drop its leading space."""
-        tokenizer = self.model.tokenizer
-        anchor = encode(tokenizer, ["a"], opening=False)[0]
-        anchored = [anchor, *([*anchor, *(token for token in row if token != self.blank)] for row in rows)]
-        lead, *texts = tokenizer.backend_tokenizer.decode_batch(anchored, skip_special_tokens=False)
-        return [text[len(lead) :] for text in texts]
+        return spell(self.model.tokenizer, [[token for token in row if token != self.blank] for row in rows])
 
     @cached_property
     def spellings(self) -> list[str]:

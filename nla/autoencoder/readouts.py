@@ -90,21 +90,28 @@ def sweep_mentions(
     snapshot: Snapshot,
     cells: Sequence[Cell],
     questions: Questions,
-    trial: np.ndarray,
-    fresh: np.ndarray,
-    samples: int,
+    rows: tuple[np.ndarray, np.ndarray],
+    samples: tuple[int, int],
     seed: int,
 ) -> MentionSweep:
-    """Every cell on the `trial` rows, and then the best on the `fresh` ones."""
+    """On the first rows, every cell and then the layers around the best. On the second rows, the best of all."""
 
-    def measure(cell: Cell, rows: np.ndarray) -> tuple[Mentions, list[list[str]]]:
-        own, decodings = questions.rows(rows), reader.sample(snapshot.at(*cell)[rows], cell[0], samples, seed)
+    def measure(cell: Cell, turn: int) -> tuple[Mentions, list[list[str]]]:
+        own = questions.rows(rows[turn])
+        decodings = reader.sample(snapshot.at(*cell)[rows[turn]], cell[0], samples[turn], seed)
         return mention_signal(decodings, own.options, own.probabilities, own.texts, own.aliases, own.groups), decodings
 
-    found = {cell: measure(cell, trial)[0] for cell in tqdm(cells, "mentions", unit="cell", delay=3, leave=False)}
-    best = max(found, key=lambda cell: found[cell].correlation.value)
-    confirmed, decodings = measure(best, fresh)
-    return MentionSweep(found, best, confirmed, fresh, decodings)
+    def best() -> Cell:
+        return max(found, key=lambda cell: found[cell].correlation.value)
+
+    found = {cell: measure(cell, 0)[0] for cell in tqdm(cells, "mentions", unit="cell", delay=3, leave=False)}
+    (layer, position), swept = best(), {cell[0] for cell in cells}
+    below = max((other for other in swept if other < layer), default=-1)
+    above = min((other for other in swept if other > layer), default=layer)
+    between = set(range(below, above)) & set(snapshot.layers) & set(reader.layers) - swept
+    found |= {(other, position): measure((other, position), 0)[0] for other in between}
+    confirmed, decodings = measure(best(), 1)
+    return MentionSweep(dict(sorted(found.items())), best(), confirmed, rows[1], decodings)
 
 
 def spaced(layers: Sequence[int], most: int) -> list[int]:

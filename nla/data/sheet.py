@@ -131,13 +131,13 @@ class Sheet:
             values.append(value)
         return np.array(values)
 
-    def options(self, names: Sequence[str]) -> list[list[str]]:
+    def options(self, names: Sequence[str], setting: str = "options") -> list[list[str]]:
         """Each row's options: the cells of the columns `names`, or one column's list, or else the names themselves."""
         names, present = [str(name) for name in names], [self.has(str(name)) for name in names]
         if not any(present) and len(set(names)) == len(names) > 1:
             return [names] * len(self)
         for name in names:
-            self.require(name, "options")
+            self.require(name, setting)
         found = []
         for row in self.rows:
             cells = [row.cells.get(column_key(name)) for name in names]

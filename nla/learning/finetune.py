@@ -42,13 +42,17 @@ class TuneConfig:
     rank: int = 16
     window: int = 256
     """A longer plain text is read in consecutive windows."""
-    keep_layers: int | None = None
-    """Cut the model after so many blocks before training. The result is a whole model, also with LoRA."""
+    keep_layers: list[Any] | None = None
+    """Cut all other blocks before training: numbers, or ranges such as 0:18. The result is a whole model, also with LoRA."""
 
     def __post_init__(self) -> None:
         require_choice("method", self.method, RATES)
         require_choice("loss", self.loss, LOSSES)
-        require_at_least(1, steps=self.steps, batch_size=self.batch_size, rank=self.rank, keep_layers=self.keep_layers)
+        require_at_least(1, steps=self.steps, batch_size=self.batch_size, rank=self.rank)
+        if self.keep_layers is not None and not isinstance(self.keep_layers, Iterable):
+            raise NLAError(
+                f"keep_layers lists the layers to keep. For the first {self.keep_layers}, give ['0:{self.keep_layers}']."
+            )
         require_at_least(2, window=self.window)
         require_at_least(1e-6, epochs=self.epochs)
         require_at_least(0, learning_rate=self.learning_rate)
@@ -151,10 +155,9 @@ def save(tuned: Model, folder: Path) -> Model:
 
 
 def require_room(model: Model, rows: Sequence[Supervised], config: TuneConfig) -> None:
-    if (config.keep_layers or 0) > model.depth:
-        raise NLAError(f"{model.name} has {model.depth} layers, so {config.keep_layers} cannot be kept. Keep fewer.")
+    depth = len(model.layers(config.keep_layers))
     weights = 16 * sum(weight.numel() for weight in model.module.parameters()) * (config.method == "full")
-    longest = max(len(row.ids) for row in rows) * model.depth * model.width * 100
+    longest = max(len(row.ids) for row in rows) * depth * model.width * 100
     logits = max(sum(row.taught) for row in rows) * model.config.vocab_size * 12
     needed = weights + min(config.batch_size, len(rows)) * (longest + logits)
     require_memory(model.device, needed, "Lower the batch size or the window, or train an adapter.")
@@ -163,7 +166,7 @@ def require_room(model: Model, rows: Sequence[Supervised], config: TuneConfig) -
 def _student(model: Model, config: TuneConfig) -> Model:
     from peft import LoraConfig, get_peft_model
 
-    module = (shortened(model, config.keep_layers) if config.keep_layers else twin(model)).module
+    module = (shortened(model, model.layers(config.keep_layers)) if config.keep_layers else twin(model)).module
     if config.method == "full":
         # Small updates are lost in bfloat16 weights. The products still run in it.
         module = copy.deepcopy(module).float().requires_grad_(True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 
 import torch
 from jaxtyping import Bool, Float, Int
@@ -14,7 +13,7 @@ from nla.data.examples import Example, Pair
 from nla.errors import NLAError
 from nla.models.hooks import logits_at
 from nla.models.model import Model
-from nla.models.tokens import Messages, batches, encode, encode_pairs, pad, render
+from nla.models.tokens import Messages, batches, common_length, encode, encode_pairs, pad, render
 
 LOSSES = ("auto", "text", "answer")
 IGNORED = -100
@@ -102,13 +101,9 @@ def _chat(model: Model, chat: Messages, end: list[int]) -> tuple[list[int], list
     for place, turn in enumerate(chat):
         if turn["role"] == "assistant" and turn["content"].strip():
             hollow = render(tokenizer, [*chat[:place], {**turn, "content": PLACEHOLDER}, *chat[place + 1 :]])
-            start = _in_common(whole, hollow)
-            stop = len(whole) - _in_common(whole[start:][::-1], hollow[start:][::-1])
+            start = common_length(whole, hollow)
+            stop = len(whole) - common_length(whole[start:][::-1], hollow[start:][::-1])
             [before], [said] = encode_pairs(tokenizer, [whole[:start]], [whole[start:stop]])
             for position in range(len(before), min(len(before) + len(said) + 1, len(ids))):
                 answered[position] = True
     return ids, answered
-
-
-def _in_common(first: str, second: str) -> int:
-    return sum(takewhile(bool, map(str.__eq__, first, second)))

@@ -1,6 +1,7 @@
 """Copies of a model that leave the original as it is."""
 
 import copy
+from collections.abc import Sequence
 
 import torch
 from torch import nn
@@ -26,15 +27,19 @@ def precise(model: Model) -> Model:
     return Model(copy.deepcopy(model.module).float(), model.tokenizer, model.name, model.revision)
 
 
-def shortened(model: Model, depth: int) -> Model:
-    """A twin with its first `depth` blocks alone, followed by its final norm and head."""
+def shortened(model: Model, layers: Sequence[int]) -> Model:
+    """A twin with these blocks alone, between its embeddings and its final norm and head."""
     short = twin(model)
-    del short.blocks[depth:]
-    for name, value in vars(short.config).items():
-        # Settings with an entry for each block, such as layer_types.
-        if "layer" in name and isinstance(value, list) and len(value) == model.depth:
-            del value[depth:]
-    short.config.num_hidden_layers = depth
+    listed = [value for name, value in vars(short.config).items() if "layer" in name and isinstance(value, list)]
+    # Settings such as layer_types have an entry for each block.
+    for items in (short.blocks, *(value for value in listed if len(value) == model.depth)):
+        for layer in sorted(set(range(model.depth)) - set(layers), reverse=True):
+            del items[layer]
+    for layer, block in enumerate(short.blocks):
+        for part in block.modules():
+            if hasattr(part, "layer_idx"):
+                part.layer_idx = layer
+    short.config.num_hidden_layers = len(layers)
     return Model(short.module, model.tokenizer, model.name, model.revision)
 
 

@@ -67,7 +67,7 @@ def by_token(output: Tensor, ids: Int[Tensor, "row token"]) -> Float[Tensor, "ro
 
 
 def logits_at(
-    model: Model, ids: Int[Tensor, "row token"], mask: Int[Tensor, "row token"], where: Tensor
+    model: Model, ids: Int[Tensor, "row token"], mask: Int[Tensor, "row token"], where: Tensor, **more: Any
 ) -> Float[Tensor, "chosen vocabulary"]:
     """Logits at the positions where `where` is true, with the head applied nowhere else.
 
@@ -78,4 +78,5 @@ def logits_at(
         return (by_token(inputs[0], ids)[where][None],)
 
     with model.module.get_output_embeddings().register_forward_pre_hook(choose):
-        return model.module(input_ids=ids, attention_mask=mask, use_cache=False).logits[0].to(torch.float32)
+        output = model.module(input_ids=ids, attention_mask=mask, **{"use_cache": False} | more)
+    return output.logits[0].to(torch.float32)

@@ -8,9 +8,10 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
-from nla.errors import NLAError
-from nla.models.model import Model
-from nla.models.tokens import pad
+from nla.errors import NLAError, require_at_least
+from nla.models.divergence import Divergence
+from nla.models.model import Model, as_model
+from nla.models.tokens import batches, encode, pad, spell, start_id
 
 Logits = Float[Tensor, "row vocabulary"]
 
@@ -32,7 +33,7 @@ def stop_ids(model: Model) -> set[int]:
 
 @torch.no_grad()
 def sample(
-    model: Model,
+    model: Model | Divergence,
     prompts: Sequence[Sequence[int]],
     new_tokens: int,
     temperature: float = 1.0,
@@ -45,6 +46,7 @@ def sample(
     `adjust` sees the step and the unfinished rows' logits, and returns the logits to draw from. Turn `share_prompts`
     off under a hook that treats equal prompts differently.
     """
+    steer, model = (model.follow(), model.base) if isinstance(model, Divergence) else (None, model)
     distinct = {prompt: row for row, prompt in enumerate(dict.fromkeys(map(tuple, prompts)))}
     ids, mask = pad(list(distinct) if share_prompts else prompts, model.device, left=True)
     length = ids.shape[1] + new_tokens - 1
@@ -62,6 +64,8 @@ def sample(
     written: list[list[int]] = [[] for _ in prompts]
     live = torch.arange(len(prompts), device=model.device)
     for step in range(new_tokens):
+        if steer:
+            logits = steer([[*prompts[row], *written[row]] for row in live.tolist()], live.tolist(), logits)
         tokens = draw(adjust(step, logits) if adjust else logits, temperature)
         for row, token in zip(live.tolist(), tokens.tolist(), strict=True):
             written[row].append(token)
@@ -74,6 +78,31 @@ def sample(
         mask = torch.nn.functional.pad(mask, (0, 1), value=1)
         logits = _next_logits(model, tokens[:, None], mask, cache)
     return written
+
+
+def generate(
+    model: Model | Divergence | Any,
+    prompts: Sequence[str] | str,
+    new_tokens: int = 32,
+    temperature: float = 0.0,
+    seed: int = 0,
+) -> list[str]:
+    """The continuation of each prompt, greedy by default, without its stop token."""
+    require_at_least(1, new_tokens=new_tokens)
+    require_at_least(0, temperature=temperature)
+    model = model if isinstance(model, Divergence) else as_model(model)
+    tokenizer, ends = model.tokenizer, stop_ids(model.base if isinstance(model, Divergence) else model)
+    rows = [
+        ids or [start_id(tokenizer)] for ids in encode(tokenizer, [prompts] if isinstance(prompts, str) else prompts)
+    ]
+    written: dict[int, list[int]] = {}
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        for batch in batches([len(row) + new_tokens for row in rows], model.device, scale=8):
+            written.update(
+                zip(batch, sample(model, [rows[row] for row in batch], new_tokens, temperature), strict=True)
+            )
+    return spell(tokenizer, [[token for token in written[row] if token not in ends] for row in range(len(rows))])
 
 
 def _next_logits(model: Model, ids: Tensor, mask: Tensor, cache: DynamicCache) -> Logits:

@@ -1,25 +1,29 @@
-"""Log-probabilities of continuations."""
+"""Log-probabilities of continuations, and probabilities of options."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
+from tqdm.auto import tqdm
 
 from nla.errors import NLAError
-from nla.models.hooks import logits_at
+from nla.models.divergence import Divergence
 from nla.models.model import Model, as_model
-from nla.models.tokens import batches, encode_pairs, pad
+from nla.models.passes import Logits, Rows, logits_in
+from nla.models.tokens import encode_pairs
+
+Scorer = Model | Divergence
 
 
-def score(model: Model | Any, prompts: Sequence[str], continuations: Sequence[str]) -> Float[Tensor, " pair"]:
+def score(model: Scorer | Any, prompts: Sequence[str], continuations: Sequence[str]) -> Float[Tensor, " pair"]:
     """The summed log-probability of each continuation after its prompt.
 
     Each pair is tokenised as one text, and a token that straddles the join counts as continuation.
     """
-    model = as_model(model)
+    model = model if isinstance(model, Divergence) else as_model(model)
     if isinstance(prompts, str) or isinstance(continuations, str) or len(prompts) != len(continuations):
         raise NLAError("score takes a list of prompts and a list of continuations of the same length.")
     if not all(continuations):
@@ -27,32 +31,15 @@ def score(model: Model | Any, prompts: Sequence[str], continuations: Sequence[st
     return score_ids(model, *encode_pairs(model.tokenizer, prompts, continuations))
 
 
-def continuing(prompt: str, option: str) -> str:
-    """An option as it follows a prompt: a word of its own."""
-    return option if not prompt or prompt[-1].isspace() else f" {option}"
-
-
-def choose(model: Model, prompts: Sequence[str], options: Sequence[Sequence[str]]) -> list[np.ndarray]:
-    """The probability of each of a prompt's options, given that one of them follows it."""
-    pairs = [
-        (prompt, continuing(prompt, option)) for prompt, own in zip(prompts, options, strict=True) for option in own
-    ]
-    scores = score(model, *map(list, zip(*pairs, strict=True))).double()
-    return [part.softmax(0).numpy() for part in scores.split([len(own) for own in options])]
-
-
-def first_tokens(model: Model, prompts: Sequence[str], options: Sequence[Sequence[str]]) -> list[list[int]]:
-    """The token that each option begins with."""
-    answers = (
-        encode_pairs(model.tokenizer, [prompt] * len(own), [continuing(prompt, option) for option in own])[1]
-        for prompt, own in zip(prompts, options, strict=True)
-    )
-    return [[ids[0] for ids in own] for own in answers]
+def score_ids(model: Scorer, contexts: Rows, answers: Rows) -> Float[Tensor, " pair"]:
+    return score_each([model], contexts, answers)[0]
 
 
 @torch.no_grad()
-def score_ids(model: Model, contexts: Sequence[list[int]], answers: Sequence[list[int]]) -> Float[Tensor, " pair"]:
-    # The last token is predicted and never read, so one-token answers to one prompt share a pass.
+def score_each(models: Sequence[Scorer], contexts: Rows, answers: Rows) -> Float[Tensor, "model pair"]:
+    """Under one model, or under one Divergence at several strengths, which share all their passes."""
+    model = models[0]
+    # The last token is predicted and never read, so one-token answers to one prompt share a row.
     sharers: dict[tuple[int, ...], list[int]] = {}
     for pair, (context, answer) in enumerate(zip(contexts, answers, strict=True)):
         read = (*context, *answer)[:-1]
@@ -62,15 +49,60 @@ def score_ids(model: Model, contexts: Sequence[list[int]], answers: Sequence[lis
             )
         if answer:
             sharers.setdefault(read, []).append(pair)
-    rows, scores = list(sharers), torch.zeros(len(contexts))
-    for batch in batches([len(row) for row in rows], model.device):
-        ids, mask = pad([rows[row] for row in batch], model.device)
-        needed = [max(len(answers[pair]) for pair in sharers[rows[row]]) for row in batch]
-        first = mask.sum(1) - torch.tensor(needed, device=model.device)
-        where = mask.bool() & (torch.arange(ids.shape[1], device=model.device) >= first[:, None])
-        for row, logs in zip(batch, logits_at(model, ids, mask, where).log_softmax(-1).split(needed), strict=True):
-            for pair in sharers[rows[row]]:
-                scores[pair] = logs[range(-len(answers[pair]), 0), answers[pair]].sum().cpu()
+    rows, scores = list(sharers), torch.zeros(len(models), len(contexts))
+    positions = [range(min(len(contexts[pair]) for pair in sharers[row]) - 1, len(row)) for row in rows]
+    with tqdm(desc="score", total=len(rows), unit="text", delay=5, leave=False) as bar:
+        for numbers, distributions in log_probabilities(models, rows, positions):
+            owners: list[int] = []
+            places: list[int] = []
+            tokens: list[int] = []
+            end = 0
+            for row in numbers:
+                end += len(positions[row])
+                for pair in sharers[rows[row]]:
+                    owners += [pair] * len(answers[pair])
+                    places += range(end - len(answers[pair]), end)
+                    tokens += answers[pair]
+            for own, logs in zip(scores, distributions, strict=True):
+                own.index_add_(0, torch.tensor(owners), logs[places, tokens].cpu())
+            bar.update(len(numbers))
     if scores.isnan().any():
-        raise NLAError(f"{model.name} gave NaN for pair {int(scores.isnan().nonzero()[0])}. Check its weights.")
+        pair = int(scores.isnan().any(0).nonzero()[0])
+        raise NLAError(f"{model.name} gave NaN for pair {pair}. Check its weights.")
     return scores
+
+
+def log_probabilities(
+    models: Sequence[Scorer], rows: Rows, positions: Rows
+) -> Iterator[tuple[list[int], Iterator[Logits]]]:
+    """As `logits_in`, with each model's in turn."""
+    first = models[0]
+    if isinstance(first, Divergence):
+        for numbers, logits, difference in first.parts_in(rows, positions):
+            yield numbers, (each.mix(logits, difference) for each in models)  # type: ignore[union-attr]
+    else:
+        for numbers, logits in logits_in(first, rows, positions):
+            yield numbers, iter([logits.log_softmax(-1)])
+
+
+def continuing(prompt: str, option: str) -> str:
+    """An option as it follows a prompt: a word of its own."""
+    return option if not prompt or prompt[-1].isspace() else f" {option}"
+
+
+def encode_options(model: Scorer, prompts: Sequence[str], options: Sequence[Sequence[str]]) -> tuple[Rows, Rows]:
+    """A context and an answer for each option of each prompt."""
+    pairs = [(prompt, option) for prompt, own in zip(prompts, options, strict=True) for option in own]
+    return encode_pairs(model.tokenizer, [prompt for prompt, _ in pairs], [continuing(*pair) for pair in pairs])
+
+
+def choose(model: Scorer, prompts: Sequence[str], options: Sequence[Sequence[str]]) -> list[np.ndarray]:
+    """The probability of each of a prompt's options, given that one of them follows it."""
+    scores = score_ids(model, *encode_options(model, prompts, options)).double()
+    return [part.softmax(0).numpy() for part in scores.split([len(own) for own in options])]
+
+
+def first_tokens(model: Model, prompts: Sequence[str], options: Sequence[Sequence[str]]) -> list[list[int]]:
+    """The token that each option begins with."""
+    answers = iter(encode_options(model, prompts, options)[1])
+    return [[next(answers)[0] for _ in own] for own in options]

@@ -1,6 +1,8 @@
 """Tokenising, padding and batching, done one way everywhere."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
+from operator import eq
 from typing import Any
 
 import torch
@@ -59,7 +61,7 @@ def encode_pairs(
     wholes = encode(tokenizer, [prompt + rest for prompt, rest in zip(prompts, continuations, strict=True)])
     contexts, answers = [], []
     for prompt, whole in zip(encode(tokenizer, prompts), wholes, strict=True):
-        join = next((i for i, (a, b) in enumerate(zip(prompt, whole, strict=False)) if a != b), len(prompt))
+        join = common_length(prompt, whole)
         contexts.append(whole[:join] or [start_id(tokenizer)])
         answers.append(whole[join:])
     return contexts, answers
@@ -69,6 +71,18 @@ def pieces(tokenizer: Any, ids: Sequence[int]) -> list[str]:
     """The text that each token adds. A character split over tokens belongs, whole, to the last of them."""
     stream = DecodeStream(skip_special_tokens=False)
     return [stream.step(tokenizer.backend_tokenizer, token) or "" for token in ids]
+
+
+def spell(tokenizer: Any, rows: Sequence[Sequence[int]]) -> list[str]:
+    """The text of each row of ids. Decoded alone, some tokenizers would drop its leading space."""
+    anchor = encode(tokenizer, ["a"], opening=False)[0]
+    anchored = [anchor, *([*anchor, *row] for row in rows)]
+    lead, *texts = tokenizer.backend_tokenizer.decode_batch(anchored, skip_special_tokens=False)
+    return [text[len(lead) :] for text in texts]
+
+
+def common_length(first: Sequence[object], second: Sequence[object]) -> int:
+    return sum(takewhile(bool, map(eq, first, second)))
 
 
 def pad(

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from nla.probes.bootstrap import Estimate
+from nla.report.phrases import ending
 from nla.report.report import Figure, Report, Series, Table
 
 DECODINGS = {"warm_start": "After the warm start", "final": "After RL"}
@@ -182,7 +183,7 @@ def _tables(results: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> l
         )
     shown = tables["decodings"].head(SHOWN_DECODINGS)
     rows = [
-        [("…" * (len(context) > 70) + context[-70:]).replace("\n", "↵"), text, f"{score:.2f}"]
+        [ending(context, 70), text, f"{score:.2f}"]
         for context, text, score in shown[["context", "decoding", "fve"]].to_numpy()
     ]
     return [

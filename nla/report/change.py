@@ -8,6 +8,7 @@ import pandas as pd
 from nla.autoencoder.change import ROUNDING_MARGIN, Change
 from nla.autoencoder.compact.dictionary import Meaning
 from nla.autoencoder.task_vector import FEWEST_FOR_A_HEAD, TaskSplit
+from nla.report.phrases import ending, span
 from nla.report.report import Figure, Report, Series, Table
 
 BASELINE_WORDS = 6
@@ -49,7 +50,7 @@ def summarise(change: Change, notes: list[str], settings: dict[str, Any]) -> Rep
     ]
     if rows:
         caption = (
-            f"Layers {_span(change.pooled)}, pooled. Every topic and word here is beyond a random direction's reach."
+            f"Layers {span(change.pooled)}, pooled. Every topic and word here is beyond a random direction's reach."
         )
         report.summaries.append(Table("The mean difference", caption, ["", "Decoding", "Cosine", "Chance"], rows))
     if change.moved:
@@ -79,7 +80,7 @@ def add_split(report: Report, split: TaskSplit, predicted: str) -> None:
         report.notes.append(f"A linear head needs {FEWEST_FOR_A_HEAD} texts or more, with probabilities that differ.")
     shown = pd.concat([examples[examples["remainder"] != ""], examples[examples["remainder"] == ""]])
     rows = [["All: the task vector", "", _said(split.task[:3])]] + [
-        [("…" * (len(text) > 90) + text[-90:]).replace("\n", "↵"), f"{chance:.2f}", remainder or _said([])]
+        [ending(text), f"{chance:.2f}", remainder or _said([])]
         for text, chance, remainder in shown[["text", "probability", "remainder"]].head(SHOWN_REMAINDERS).to_numpy()
     ]
     caption = (
@@ -108,7 +109,7 @@ def _finding(change: Change, layers: pd.DataFrame) -> str:
         f"{peak['rounding']:.1%}."
     )
     if not change.pooled:
-        return f"{size} The NLA was trained on none of the changed layers, {_span(change.moved)}, so it cannot say how."
+        return f"{size} The NLA was trained on none of the changed layers, {span(change.moved)}, so it cannot say how."
     if not change.meanings:
         return f"{size} The mean difference cannot be told from a random direction, and is given no meaning."
     first = change.meanings[0]
@@ -147,8 +148,3 @@ def _by_layer(layers: pd.DataFrame, read: Sequence[int]) -> Table:
 
 def _said(meanings: Sequence[Meaning]) -> str:
     return " ".join(meaning.text for meaning in meanings) or "–"
-
-
-def _span(layers: Sequence[int]) -> str:
-    unbroken = len(layers) > 2 and layers[-1] - layers[0] == len(layers) - 1
-    return f"{layers[0]} to {layers[-1]}" if unbroken else ", ".join(map(str, layers))

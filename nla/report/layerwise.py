@@ -10,6 +10,7 @@ from nla.autoencoder.readouts import Cell, spaced
 from nla.probes.bootstrap import Estimate, bootstrap
 from nla.probes.folds import HeldOut
 from nla.probes.layerwise import Sweep
+from nla.report.phrases import ending
 from nla.report.report import Figure, Report, Series, Table
 from nla.report.terminal import printable
 
@@ -43,7 +44,7 @@ def add_probes(report: Report, sweeps: Mapping[str, Sweep[Cell]], text_only: Hel
             | {f"score{end}": value for end, value in score.columns().items()}
             for cell, score in scores.items()
         ]
-        lines.append(Series.of(f"{SOURCES[source]}, at {position}", _column(scores, position)))
+        lines.append(Series.of(f"{SOURCES[source]}, at “{position}”", _column(scores, position)))
         if len(lines) == 1:
             controls = [
                 Series.of("Shuffled labels", _column(shuffled, position), control=True),
@@ -59,7 +60,7 @@ def add_probes(report: Report, sweeps: Mapping[str, Sweep[Cell]], text_only: Hel
     table = [
         [
             SOURCES[source],
-            f"layer {own['layer']}, {own['position']}",
+            f"layer {own['layer']}, at “{own['position']}”",
             *(f"{own[n]:.2f}" for n in ("score", "shuffled")),
             f"{own['over_text_only']:+.2f}",
         ]
@@ -90,7 +91,7 @@ def add_readouts(report: Report, readouts: pd.DataFrame, position: str) -> None:
         report.figures.append(Figure("Lenses: the model's own choice", caption, "lines", "layer", "agreement", lines))
     distances = readout_curves(readouts, position, "kl")
     lines = [Series.of(name, curve, name == "logit lens") for name, curve in distances.items()]
-    caption = f"From the model's next-token prediction, at position {position}."
+    caption = f"From the model's next-token prediction, at “{position}”."
     report.figures.append(Figure("Lenses: distance from the output", caption, "lines", "layer", "KL, nats", lines))
     report.add({"lens_kl": {name: float(np.mean([e.value for e in own.values()])) for name, own in distances.items()}})
     for name, own in readouts.groupby("position", sort=False):
@@ -98,7 +99,7 @@ def add_readouts(report: Report, readouts: pd.DataFrame, position: str) -> None:
         rows = [[str(layer), *commonest.loc[layer]] for layer in spaced(list(commonest.index), LISTED_LAYERS)[::-1]]
         caption = "The likeliest next tokens, with the share of texts for which each is."
         report.summaries.append(
-            Table(f"What each layer would write after {name}", caption, ["Layer", *commonest], rows)
+            Table(f"What each layer would write after “{name}”", caption, ["Layer", *commonest], rows)
         )
 
 
@@ -110,14 +111,17 @@ def add_mentions(report: Report, inspection: Inspection) -> None:
     measures = {name: value for name, value in vars(found).items() if name != "shares"}
     report.add({"mentions": measures | {"layer": layer, "position": position}})
     correlations = {cell: own.correlation for cell, own in sweep.cells.items()}
-    lines = [Series.of(f"at {name}", _column(correlations, name)) for name in dict.fromkeys(c[1] for c in sweep.cells)]
+    lines = [
+        Series.of(f"at “{name}”", _column(correlations, name))
+        for name in dict.fromkeys(cell[1] for cell in sweep.cells)
+    ]
     shuffled = {cell: own.shuffled for cell, own in sweep.cells.items()}
     lines.append(Series.of("Another text's probabilities", _column(shuffled, position), control=True))
     caption = "Each option's share of the mentions in sampled decodings, against the model's probability for it."
     report.figures.append(Figure("The mention signal", caption, "lines", "layer", "correlation", lines))
     chances, shares = [questions.probabilities[row][0] for row in sweep.rows], [each[0] for each in found.shares]
     caption = (
-        f"Layer {layer}, at {position}, on texts that had no part in choosing it: a correlation of "
+        f"Layer {layer}, at “{position}”, on texts that had no part in choosing it: a correlation of "
         f"{found.correlation:.2f}; shuffled, {found.shuffled.value:.2f}. {found.mentioning.value:.0%} of texts get a "
         f"mention, and {found.invented.value:.0%} of decodings invent another text's option."
     )
@@ -135,11 +139,11 @@ def add_mentions(report: Report, inspection: Inspection) -> None:
     )
     report.tables["examples"] = report.tables["examples"].join(samples)
     rows = [
-        [questions.texts[row][-90:], _odds(questions.options[row], questions.probabilities[row]), own[0]]
+        [ending(questions.texts[row]), _odds(questions.options[row], questions.probabilities[row]), own[0]]
         for row, own in list(zip(sweep.rows, sweep.decodings, strict=True))[:8]
     ]
     report.summaries.append(
-        Table(f"Decodings at layer {layer}, at {position}", "", ["Text", "The model", "A sample"], rows)
+        Table(f"Decodings at layer {layer}, at “{position}”", "", ["Text", "The model", "A sample"], rows)
     )
 
 

@@ -145,7 +145,7 @@ def test_the_command_says_no_change_and_refuses_what_does_not_correspond(
         False,
         [],
     )
-    nla.finetune(model, ["Some words"], tmp_path / "cut", steps=1, keep_layers=2)
+    nla.finetune(model, ["Some words"], tmp_path / "cut", steps=1, keep_layers=["0:2"])
     assert "has depth 2" in refused(["diff", trained, tmp_path / "cut", f"out={tmp_path / 'no'}"])
     assert "compact recipe" in refused(["diff", reference_run, tiny(), f"out={tmp_path / 'no'}"])
     assert not (tmp_path / "no").exists()

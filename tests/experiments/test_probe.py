@@ -9,7 +9,7 @@ from nla.data.contests import PARTS, contests, ends
 from nla.probes.layerwise import Target, sweep
 from nla.report.sequence import add_settling
 
-QUICK = ["inside.lens_steps=2", "inside.trial=8", "inside.fresh=24", "inside.samples=2"]
+QUICK = ["inside.lens_steps=2", "inside.trial=8", "inside.fresh=24", "inside.samples=2", "inside.fresh_samples=3"]
 
 
 @pytest.fixture
@@ -88,15 +88,16 @@ def test_the_layer_and_token_of_a_planted_decision_are_found(planted):
         readout="logit lens"
     )
     report = nla.Report("", "")
-    assert add_settling(report, found, np.ones(100), readouts, cue=7) == (2 if planted else None)
+    add_settling(report, found, np.ones(100), readouts, cue=7)
+    assert report.results["settled"]["layer"] == (2 if planted else None)
     assert report.results["settled"]["token"] == ("?" if planted else None)
     assert report.results["formatting_layer"] == 3 and report.results["lens_settled"] == {"logit lens": 2}
 
 
 def test_an_unsolved_task_gets_no_recommendation_and_a_cut_is_still_measured(trained, tmp_path):
-    more = [f"reader={trained}", "tune.steps=3", "probed=30", "tested=30", "keep=2", f"out={tmp_path / 'run'}"]
+    more = [f"reader={trained}", "tune.steps=3", "probed=30", "tested=30", "keep=0,2", f"out={tmp_path / 'run'}"]
     assert main(["run", "experiment=sequence", *QUICK, *more]) == 0
     report = nla.Report.load(tmp_path / "run")
     assert "has not solved the task" in report.finding and report.results["recommended_cut"] is None
-    assert report.results["layers"] == {"full": 3, "cut": 2} and report.results["speed_up"]["cut"] > 0
+    assert report.results["layers"] == {"full": [0, 1, 2], "cut": [0, 2]} and report.results["speed_up"]["cut"] > 0
     assert nla.Model.load(tmp_path / "run" / "cut").depth == 2

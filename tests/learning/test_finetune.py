@@ -34,12 +34,12 @@ def test_a_copy_learns_and_the_saved_one_scores_the_same(model, tmp_path, method
 
 
 def test_every_family_is_tuned_and_cut(family_model, tmp_path):
-    tuned = nla.finetune(family_model, PAIRS, tmp_path / "cut", steps=2, keep_layers=2)
+    tuned = nla.finetune(family_model, PAIRS, tmp_path / "cut", steps=2, keep_layers=[0, 2])
     loaded = nla.Model.load(tmp_path / "cut", "float32")
     assert (loaded.depth, family_model.depth) == (2, 3)
     assert nla.score(loaded, ["a b"], [" c"]) == pytest.approx(nla.score(tuned, ["a b"], [" c"]), abs=1e-4)
     whole, short = (
-        nla.capture(each, "a b c", layers=[1]).vectors(1) for each in (family_model, shortened(family_model, 2))
+        nla.capture(each, "a b c", layers=[1]).vectors(1) for each in (family_model, shortened(family_model, [0, 1]))
     )
     assert whole.equal(short)
 
@@ -110,7 +110,7 @@ def test_bad_input_is_refused_before_anything_is_written(model, tiny, tmp_path, 
     (tmp_path / "rows.csv").write_text("prompt,answer\nWho won?,India\nWho lost?,\n")
     arguments = ["run", "experiment=finetune", f"model.name={tiny()}", f"out={tmp_path / 'run'}"]
     assert "line 3 has a prompt and no answer" in refused([*arguments, f"data.path={tmp_path / 'rows.csv'}"])
-    assert "9 cannot be kept" in refused([*arguments, "tune.keep_layers=9"])
+    assert "no layer 9" in refused([*arguments, "tune.keep_layers=9"])
     assert not (tmp_path / "run").exists()
     with pytest.raises(nla.NLAError, match="not an empty folder"):
         nla.finetune(model, PAIRS, tmp_path)

@@ -13,7 +13,7 @@ from nla.probes.folds import PENALTIES, assign_folds, cross_fit
 from nla.probes.layerwise import Target, sweep
 from nla.probes.mentions import Names, mention_signal
 from nla.probes.scores import auc, correlation
-from nla.probes.settling import settled
+from nla.probes.settling import cuts, settled
 
 
 @pytest.mark.parametrize("width", [12, 150])
@@ -113,3 +113,8 @@ def test_settling_needs_the_score_to_stay_up():
     curve = {layer: Estimate(v, v - 0.03, v + 0.03) for layer, v in enumerate([0.5, 0.99, 0.7, 0.98, 1.0])}
     assert settled(curve, 0.5, 1.0) == 3
     assert settled(dict.fromkeys(range(4), Estimate(0.52, 0.45, 0.6)), 0.5, 0.52) is None
+
+
+def test_a_cut_keeps_the_layer_that_writes_the_answer():
+    assert cuts(2, 8, 12) == {"cut": [0, 1, 2, 3, 4, 5, 8], "safe_cut": list(range(9))}
+    assert cuts(10, 11, 12) == {} == cuts(None, 5, 12)

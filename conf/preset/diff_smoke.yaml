@@ -1,0 +1,3 @@
+# @package _global_
+tokens: 200
+cells: 60

@@ -1,0 +1,3 @@
+# @package _global_
+tune:
+  steps: 4

@@ -1,0 +1,162 @@
+"""Membership scores of texts and, where the members are known, how well each tells them, beside a blind baseline."""
+
+import hashlib
+from dataclasses import asdict, dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from nla.data import lists
+from nla.data.sheet import Sheet
+from nla.data.texts import DataConfig
+from nla.errors import NLAError, require_at_least
+from nla.learning.finetune import TuneConfig, tune_once
+from nla.learning.membership import membership, within
+from nla.learning.schedule import keyed
+from nla.learning.supervision import supervise
+from nla.models.model import Model, ModelConfig
+from nla.models.tokens import render
+from nla.probes.layerwise import Target
+from nla.probes.scores import auc
+from nla.report.report import Figure, Report, Series
+from nla.runs.folder import RunConfig, open_run
+
+TEXT_COLUMNS = ("text", "input", "messages")
+MEMBER = {
+    "1": True,
+    "true": True,
+    "yes": True,
+    "member": True,
+    "0": False,
+    "false": False,
+    "no": False,
+    "non-member": False,
+}
+NAMES = {
+    "loss": "Loss",
+    "zlib": "zlib",
+    "reference": "Reference",
+    "min_k": "Min-K%",
+    "min_k_plus": "Min-K%++",
+    "recall": "ReCaLL",
+    "extraction": "Extraction",
+}
+FEWEST_OF_EACH = 5
+
+
+@dataclass
+class Config(RunConfig):
+    model: ModelConfig = field(default_factory=ModelConfig)
+    data: DataConfig = field(default_factory=DataConfig)
+    label: str = "label"
+    """The column that says, with 1 or 0, whether a text was trained on. Without it, the texts are only scored."""
+    reference: str | None = None
+    """A model that was not trained on the texts."""
+    window: int = 256
+    """Of a longer text, the beginning is scored."""
+    prefix: int = 4
+    """How many non-members make ReCaLL's prefix. They are not scored. Without labels, bundled text is used."""
+    plant: TuneConfig = field(default_factory=lambda: TuneConfig(epochs=2))
+    """With no data.path, the model is trained so on a random half of some bundled texts."""
+    bundled: int = 200
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(0, prefix=self.prefix)
+        require_at_least(2, window=self.window)
+        require_at_least(4 * FEWEST_OF_EACH + 2 * self.prefix, bundled=self.bundled)
+
+
+def run(config: Config) -> Report:
+    sheet, members = _table(config)
+    model = Model.load(**asdict(config.model))
+    reference = Model.load(config.reference, config.model.dtype, config.model.device) if config.reference else None
+    whole = [render(model.tokenizer, text) for text in sheet.texts(*_columns(config))]
+    window = min(config.window, model.context // 2)
+    texts, kept = within(model, whole, window), np.ones(len(whole), dtype=bool)
+    if members is not None:
+        kept[keyed(config.seed, "prefix").permutation(np.flatnonzero(~members))[: config.prefix]] = False
+        if min(members.sum(), (~members & kept).sum()) < FEWEST_OF_EACH:
+            raise NLAError(
+                f"An AUC needs {FEWEST_OF_EACH} members, and as many others beside ReCaLL's prefix. Give more."
+            )
+    known = np.array(texts, dtype=object)[~kept] if members is not None else lists.beekeeping()[: config.prefix]
+    prefix = within(model, ["".join(f"{text}\n\n" for text in known)], model.context - window - 2)[0]
+    digests = {
+        "model": model.digest,
+        "text": hashlib.sha256(repr([texts, np.asarray(members).tolist()]).encode()).hexdigest()[:16],
+    }
+    with open_run(config, digests | ({"reference": reference.digest} if reference else {})) as folder:
+        if folder.finished:
+            return Report.load(folder.folder)
+        if config.data.path is None and members is not None:
+            rows = supervise(model, np.array(texts, dtype=object)[members].tolist(), "text", window)
+            tuned = tune_once(model, rows, config.plant, folder, config.seed, folder.scratch / "planted", "plant")
+            model, reference = tuned, reference or model
+        table = pd.DataFrame({"id": sheet.names, "text": texts} | ({} if members is None else {"member": members}))
+        table = table[kept].reset_index(drop=True)
+        scores = membership(model, table["text"].tolist(), reference, prefix)
+        cut = sum(text != original for text, original in zip(texts, whole, strict=True))
+        notes = sheet.notes + [f"Of {cut:,} longer texts, the first {window} tokens were scored."] * (cut > 0)
+        notes += [f"{(~kept).sum()} non-members make ReCaLL's prefix, and are not scored."] * (not kept.all())
+        finding = f"Scored {len(table):,} texts, in examples.parquet. With no column {config.label}, none is validated."
+        report = Report(f"Membership in {config.model.name}", finding, notes=notes, settings=asdict(config))
+        report.tables["examples"] = pd.concat([table, scores], axis=1)
+        if members is not None:
+            _validate(report, table, scores, config.seed)
+        report.add({"rows": len(table), "seconds": folder.seconds})
+        report.save(folder.folder)
+        folder.finish(report.results, report.tables)
+        return report
+
+
+def _columns(config: Config) -> tuple[str, ...]:
+    return (config.data.column,) if config.data.column else TEXT_COLUMNS
+
+
+def _table(config: Config) -> tuple[Sheet, np.ndarray | None]:
+    if config.data.path is None:
+        texts = keyed(config.seed, "members").permutation(lists.openings())[: config.bundled]
+        note = "With no data.path=, a copy of the model was trained on a random half of some bundled texts."
+        return Sheet.of([{_columns(config)[0].casefold(): str(text)} for text in texts], note), np.arange(
+            len(texts)
+        ) % 2 == 0
+    sheet = Sheet.read(config.data, _columns(config))
+    sheet.require(next(filter(sheet.has, _columns(config)), _columns(config)[0]), "data.column")
+    sheet = sheet.where([bool(text) for text in sheet.texts(*_columns(config))], "no text")
+    if config.label == Config.label and not sheet.has(config.label):
+        return sheet, None
+    sheet.require(config.label, "label")
+    sheet = sheet.where(sheet.filled(config.label), f"no {config.label}")
+    labels = [label.casefold().removesuffix(".0") for label in sheet.labels(config.label)]
+    for label, row in zip(labels, sheet.rows, strict=True):
+        if label not in MEMBER:
+            raise NLAError(f"{row.place}: {config.label} is {label!r:.40}. Write 1 for a member and 0 for any other.")
+    return sheet, np.array([MEMBER[label] for label in labels])
+
+
+def _validate(report: Report, table: pd.DataFrame, scores: pd.DataFrame, seed: int) -> None:
+    try:
+        target = Target(table["member"], table["text"], seed=seed)
+    except ValueError as error:
+        raise NLAError(f"{error} Give more texts that differ.") from error
+    blind = target.score(target.fit_words(table["text"].tolist()))
+    found = {name: auc(scores[name], table["member"], target.groups) for name in NAMES if name in scores}
+    best = max(found, key=lambda name: abs(found[name].value - 0.5))
+    report.add({"auc": found | {"blind": blind}})
+    report.finding = (
+        f"Of {len(found)} scores, {NAMES[best]} tells members best, with an AUC of {found[best]:.2f}. "
+        f"The words alone, with no model, give {blind:.2f}."
+    )
+    if blind.low > 0.5:
+        report.warnings.append(
+            "Members and others differ in their words, so a score above a half is no evidence of memory. "
+            "Take ground truth from a random split."
+        )
+    if found[best].high < 0.5:
+        report.warnings.append("An AUC below a half leaks membership too: members look less familiar than other text.")
+    bars = [
+        Series.of("Scores", {NAMES[name]: own for name, own in found.items()}),
+        Series.of("Control", {"Blind": blind}, True),
+    ]
+    report.figures.append(Figure("Telling members from others", "Chance is 0.5.", "bars", "", "AUC", bars))

@@ -1,0 +1,48 @@
+"""Dates as people write them, read a column at a time so that one cell can show the order of day and month."""
+
+import re
+from collections.abc import Sequence
+from datetime import date, datetime
+
+from dateutil import parser
+
+from nla.errors import NLAError
+
+DAY_AND_MONTH = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2(\d{4}|\d{2})(?!\d)")
+MONTHS = r"Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:t|tember)?|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?"
+ORDINAL = r"\d{1,2}(?:st|nd|rd|th)?"
+IN_TEXT = re.compile(
+    rf"\b(?:\d{{4}}-\d\d-\d\d|{DAY_AND_MONTH.pattern.replace(chr(92) + '2', '[/.-]')}"
+    rf"|(?:{ORDINAL} (?:of )?)?(?:{MONTHS})\b(?:\.? {ORDINAL}\b)?(?:,? \d{{4}})?|(?:1[89]|20)\d\d(?:[/–-]\d\d(?:\d\d)?)?s?)\b"
+)
+
+
+def parse_dates(cells: Sequence[str], places: Sequence[str]) -> list[date]:
+    """A year or a month alone stands for its first day. `places` name the cells in messages."""
+    numbered = [
+        (found, place) for cell, place in zip(cells, places, strict=True) if (found := DAY_AND_MONTH.match(cell))
+    ]
+    day_first = {int(found[1]) > 12 for found, _ in numbered if max(int(found[1]), int(found[3])) > 12}
+    # Where dates are written with dots, the day comes first.
+    day_first = day_first or {True for found, _ in numbered if found[2] == "."}
+    for found, place in numbered:
+        if len(found[4]) == 2:
+            raise NLAError(f"{place}: {found[0]} does not say its century. Write dates as 2024-01-31.")
+        if len(day_first) != 1 and int(found[1]) != int(found[3]):
+            raise NLAError(f"{place}: {found[0]} may put the day or the month first. Write dates as 2024-01-31.")
+    known: dict[str, date] = {}
+    for cell, place in zip(cells, places, strict=True):
+        if cell not in known:
+            known[cell] = _parse(cell, place, day_first == {True} and bool(DAY_AND_MONTH.match(cell)))
+    return [known[cell] for cell in cells]
+
+
+def _parse(cell: str, place: str, day_first: bool) -> date:
+    try:
+        found = parser.parse(cell, default=datetime(1, 1, 1), dayfirst=day_first, ignoretz=True).date()
+    except (ValueError, OverflowError):
+        found = date.min
+    # The parser makes a year of any number.
+    if found.year < 1000 or str(found.year) not in cell:
+        raise NLAError(f"{place}: {cell!r:.40} is not a date with its year. Write dates as 2024-01-31.")
+    return found

@@ -1,0 +1,115 @@
+"""The same question in other words, so that a model that knows it by heart no longer recognises it."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from string import ascii_uppercase
+
+from nla.data.dates import IN_TEXT
+from nla.data.forecasts import Forecast
+
+Write = Callable[[Sequence[str]], list[str]]
+
+EXAMPLE = "Round 3 in Lyon: Norway, who won 4 of their last 5, play Chile, who won 2."
+# A small writer follows one example far better than an instruction alone.
+STYLES = {
+    "podcast": (
+        "as a podcast's host would say it",
+        "Okay folks, it's round 3 in Lyon, and we've got Norway, who won 4 of their last 5, up against Chile, who won 2.",
+    ),
+    "sport": (
+        "in the terms of basketball",
+        "Round 3 tips off on the court in Lyon: Norway, who won 4 of their last 5, shoot hoops with Chile, who won 2.",
+    ),
+}
+REWRITES = ("mask", *STYLES)
+QUOTATION = re.compile(r'\s*(?:"[^"]*\s[^"]*"|“[^”]*\s[^”]*”)')
+NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
+WORD = re.compile(r"[^\W\d_]+")
+VERDICT = re.compile(
+    r"\b(?:w[io]n|wins|winn(?:ers?|ing)|lost|los(?:es?|ers?|ing|s)|beat\w*|defeat\w*|victor\w*|triumph\w*|prevail\w*"
+    r"|champions?|favou?rites?|underdogs?|upset|edged|crushed|outplayed)\b",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    forecast: Forecast
+    fault: str
+    """Why the rewrite may not be used; empty if it may."""
+
+
+def rewrite(forecasts: Sequence[Forecast], style: str, write: Write | None = None) -> list[Rewritten]:
+    """The writer is never shown an outcome, but it may remember one, so what it writes is checked."""
+    if style == "mask":
+        return [Rewritten(each, "") for each in masked(forecasts)]
+    assert write is not None
+    manner, example = STYLES[style]
+    sources = [QUOTATION.sub("", each.text).strip() if style == "podcast" else each.text for each in forecasts]
+    request = f"Rewrite the preview {manner}. Keep every name and number. Do not say who wins."
+    texts = write(
+        [f"{request}\n\nPreview: {EXAMPLE}\nRewrite: {example}\n\nPreview: {each}\nRewrite:" for each in sources]
+    )
+    cleaned = [" ".join(text.removeprefix("Rewrite:").replace('"', "").split()) for text in texts]
+    return [
+        Rewritten(replace(each, text=text), fault(source, text, each.options))
+        for each, source, text in zip(forecasts, sources, cleaned, strict=True)
+    ]
+
+
+def fault(source: str, text: str, options: Sequence[str]) -> str:
+    """The first check that a rewrite fails. It cannot see a fact that has moved from one side to the other."""
+    if any(_names(source, option) and not _names(text, option) for option in options):
+        return "drops an option"
+    given, kept = (set(NUMBER.findall(IN_TEXT.sub(" ", each))) for each in (source, text))
+    if given - kept:
+        return "drops a number"
+    if kept - given:
+        return "adds a number"
+    if Counter(map(str.casefold, VERDICT.findall(text))) - Counter(map(str.casefold, VERDICT.findall(source))):
+        return "adds an outcome"
+    if any(not _names(text, word) for word in _proper(IN_TEXT.sub(" ", source), opening=False)):
+        return "drops a name"
+    return "unchanged" if WORD.findall(text.casefold()) == WORD.findall(source.casefold()) else ""
+
+
+def without_dates(text: str) -> str:
+    return IN_TEXT.sub("[date]", text)
+
+
+def masked(forecasts: Sequence[Forecast]) -> list[Forecast]:
+    """Dates and names are hidden, and the options become sides, lettered in the order in which the text names them.
+
+    A name is a capitalised word. One that opens a sentence is a name unless the table has it in lower case too.
+    """
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    common = ENGLISH_STOP_WORDS | {word for each in forecasts for word in WORD.findall(each.text) if word.islower()}
+    return [_mask(each, common) for each in forecasts]
+
+
+def _mask(forecast: Forecast, common: frozenset[str]) -> Forecast:
+    text = without_dates(forecast.text)
+    named = "|".join(map(re.escape, sorted(forecast.options, key=len, reverse=True)))
+    parts = re.split(rf"(?<!\w)({named})(?!\w)", text)
+    order = list(dict.fromkeys(parts[1::2]))
+    # Options such as yes and no are not names.
+    is_named = len(order) == len(forecast.options) <= len(ascii_uppercase)
+    sides = {option: f"Side {letter}" for option, letter in zip(order, ascii_uppercase, strict=False) if is_named}
+    hidden = set(_proper(text, opening=False)) | {word for word in _proper(text) if word.casefold() not in common}
+    parts[::2] = [WORD.sub(lambda found: "X" if found[0] in hidden else found[0], part) for part in parts[::2]]
+    parts[1::2] = [sides.get(part, part) for part in parts[1::2]]
+    options = tuple(sides.get(option, option) for option in forecast.options)
+    return replace(forecast, text=re.sub(r"\bX(?: X\b)+", "X", "".join(parts)), options=options)
+
+
+def _proper(text: str, opening: bool = True) -> list[str]:
+    """Capitalised words; those that open a sentence only with `opening`."""
+    found = (each for each in WORD.finditer(text) if each[0][0].isupper() and len(each[0]) > 1)
+    return [each[0] for each in found if opening or text[: each.start()].rstrip(' "“')[-1:] not in ("", *".!?:\n")]
+
+
+def _names(text: str, name: str) -> bool:
+    return bool(re.search(rf"(?<![^\W\d_]){re.escape(name)}(?![^\W\d_])", text, re.IGNORECASE))
