@@ -1,3 +1,14 @@
 """One file a study: a `Config` dataclass and `run(config) -> Report`."""
 
-STUDIES = ("train", "evaluate", "capture", "finetune", "diff", "probe", "sequence")
+STUDIES = (
+    "train",
+    "evaluate",
+    "capture",
+    "finetune",
+    "diff",
+    "probe",
+    "sequence",
+    "memorization",
+    "membership",
+    "divergence",
+)

@@ -23,10 +23,27 @@ QUIET = {
 # Hydra's grammar would trip on the commas, brackets and equals signs that paths and ranges hold.
 VERBATIM = (
     *("out", "reader", "tuned", "join", "positions", "target", "group", "model.name", "train.embedder"),
-    *("data.path", "data.column", "data.prompt", "data.answer"),
+    *("data.path", "data.column", "data.prompt", "data.answer", "data.date", "data.outcome", "data.strata"),
+    *("cutoff", "since", "ideal", "corpus", "general", "reference", "label", "auxiliary.name"),
 )
 # These may be given without their brackets.
-LISTS = ("layers", "sites", "topics", "options", "aliases", "columns", "keep", "tune.keep_layers")
+LISTS = (
+    "layers",
+    "sites",
+    "topics",
+    "options",
+    "aliases",
+    "columns",
+    "keep",
+    "tune.keep_layers",
+    "sizes",
+    "rewrites",
+    "alphas",
+    "ranks",
+    "distil.shares",
+    "data.options",
+    "data.baseline",
+)
 HYDRA_FLAGS = ("--multirun", "--cfg", "--resolve", "--package", "--info", "--config-dir", "--hydra-help")
 OVERRIDES = "settings such as model.name=gpt2 data.path=notes.jsonl out=runs/mine; --cfg job lists them, -m sweeps"
 

@@ -56,6 +56,15 @@ def gap(values: np.ndarray, before: np.ndarray, groups: np.ndarray, weights: np.
     return bootstrap([values * early, early, values * late, late], groups, lambda a, b, c, d: a / b - c / d)
 
 
+def share_closed(
+    right: np.ndarray, start: np.ndarray, goal: np.ndarray, before: np.ndarray, groups: np.ndarray
+) -> Estimate:
+    """How much of the way from one model's gap to another's a third has gone, all on the same rows."""
+    gone, whole = start - right, start - goal
+    columns = [gone * before, whole * before, before, gone * ~before, whole * ~before, ~before]
+    return bootstrap(columns, groups, lambda a, b, n, c, d, m: (a / n - c / m) / (b / n - d / m))
+
+
 @dataclass(frozen=True)
 class Audit:
     model: Probabilities

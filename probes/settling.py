@@ -24,11 +24,12 @@ def cuts(found: int | None, written: int | None, depth: int) -> dict[str, list[i
     """Layers worth keeping, the boldest choice first, where a probe has `found` an answer and it is later `written`.
 
     A probe finds an answer long before the model uses it, and a model cannot do without the layer that writes it.
+    The bold cut keeps two thirds of the layers between the two.
     """
     if found is None or written is None:
         return {}
     choices = {
-        "cut": sorted({*range((min(found, written) + written) // 2 + 1), written}),
+        "cut": sorted({*range((min(found, written) + 2 * written) // 3 + 1), written}),
         "safe_cut": [*range(written + 1)],
     }
     distinct = choices if choices["cut"] != choices["safe_cut"] else {"cut": choices["cut"]}

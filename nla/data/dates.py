@@ -1,5 +1,6 @@
 """Dates as people write them, read a column at a time so that one cell can show the order of day and month."""
 
+import calendar
 import re
 from collections.abc import Sequence
 from datetime import date, datetime
@@ -9,12 +10,16 @@ from dateutil import parser
 from nla.errors import NLAError
 
 DAY_AND_MONTH = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2(\d{4}|\d{2})(?!\d)")
-MONTHS = r"Jan(?:uary)?|Feb(?:ruary)?|Mar(?:ch)?|Apr(?:il)?|May|June?|July?|Aug(?:ust)?|Sep(?:t|tember)?|Oct(?:ober)?|Nov(?:ember)?|Dec(?:ember)?"
-ORDINAL = r"\d{1,2}(?:st|nd|rd|th)?"
-IN_TEXT = re.compile(
-    rf"\b(?:\d{{4}}-\d\d-\d\d|{DAY_AND_MONTH.pattern.replace(chr(92) + '2', '[/.-]')}"
-    rf"|(?:{ORDINAL} (?:of )?)?(?:{MONTHS})\b(?:\.? {ORDINAL}\b)?(?:,? \d{{4}})?|(?:1[89]|20)\d\d(?:[/–-]\d\d(?:\d\d)?)?s?)\b"
-)
+MONTH = "|".join(dict.fromkeys([*calendar.month_name[1:], "Sept", *calendar.month_abbr[1:]]))
+DAY = r"\d{1,2}(?:st|nd|rd|th)?"
+SPELLED = rf"(?:{DAY} (?:of )?)?(?:{MONTH})\b(?:\.? {DAY}\b)?(?:,? \d{{4}}(?![/.-]\d))?"
+NUMBERED = r"\d{4}[/.-]\d\d?[/.-]\d\d?|\d\d?[/.-]\d\d?[/.-]\d\d(?:\d\d)?"
+YEARS = r"(?:1[89]|20)\d\d(?:[/–-]\d\d(?:\d\d)?)?s?"
+IN_TEXT = re.compile(rf"\b(?:{NUMBERED}|{SPELLED}|{YEARS})\b")
+
+
+def without_dates(text: str) -> str:
+    return IN_TEXT.sub("[date]", text)
 
 
 def parse_dates(cells: Sequence[str], places: Sequence[str]) -> list[date]:

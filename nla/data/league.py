@@ -46,5 +46,5 @@ def league(matches: int, seed: int, shifted_from: int | None = None) -> list[For
         first, second = (STRENGTHS[team] + CONDITIONS[state] for team, state in zip(pair, states, strict=True))
         outcome = int(generator.random() > (expit(first - second) if kind == "final" else 0.5))
         text = f"{name} {kind}: {states[0]} {pair[0]} v {states[1]} {pair[1]}."
-        forecasts.append(Forecast(str(number), OPENING_DAY + timedelta(number), text, tuple(pair), outcome, kind=kind))
+        forecasts.append(Forecast(str(number), OPENING_DAY + timedelta(number), text, tuple(pair), outcome))
     return with_elo(forecasts)

@@ -1,15 +1,19 @@
 """Forecasts on a timeline: those that came earlier, those audited before a cutoff, and those after it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from datetime import date
+from typing import TypeVar
 
 from nla.data.dates import parse_dates
 from nla.data.forecasts import Forecast, ForecastConfig, read_forecasts
 from nla.data.league import MOST_MATCHES, league
+from nla.data.sheet import Sheet
+from nla.data.texts import DataConfig
 from nla.errors import NLAError, require_at_least
 
 FEWEST_PER_SIDE = 10
+Item = TypeVar("Item")
 
 
 @dataclass
@@ -29,14 +33,18 @@ class Periods:
     earlier: list[Forecast]
     before: list[Forecast]
     after: list[Forecast]
-    notes: list[str] = field(default_factory=list)
+    since: date
+    cutoff: date
+    notes: list[str]
 
     @classmethod
     def generated(cls, config: LeagueConfig, seed: int, shifted: bool = False) -> "Periods":
         start, cutoff = config.earlier, config.earlier + config.before
         matches = league(cutoff + config.after, seed, cutoff if shifted else None)
         note = f"With no data.path=, the questions are from a generated league: “{matches[0].prompts[0]}”"
-        return cls(matches[:start], matches[start:cutoff], matches[cutoff:], [note])
+        return cls(
+            matches[:start], matches[start:cutoff], matches[cutoff:], matches[start].date, matches[cutoff].date, [note]
+        )
 
     @classmethod
     def read(cls, config: ForecastConfig, cutoff: str | None, since: str | None, most: int | None) -> "Periods":
@@ -60,13 +68,43 @@ class Periods:
                 notes.append(
                     f"Of {len(rows):,} rows {name} the cutoff, {most:,} evenly spaced are used; rows= sets it."
                 )
-        return cls([each for each in forecasts if each.date < start], sides["before"], sides["after"], notes)
+        return cls(
+            [each for each in forecasts if each.date < start], sides["before"], sides["after"], start, end, notes
+        )
 
     @property
     def audited(self) -> list[Forecast]:
         return self.before + self.after
 
+    @property
+    def timeline(self) -> list[Forecast]:
+        return self.earlier + self.audited
 
-def evenly(forecasts: Sequence[Forecast], most: int) -> list[Forecast]:
-    count = min(most, len(forecasts))
-    return [forecasts[place * len(forecasts) // count] for place in range(count)]
+    def keeping(self, share: float) -> "Periods":
+        """With the first `share` of the rows before the cutoff counted as earlier."""
+        start = self.before[int(share * len(self.before))].date
+        earlier = [each for each in self.before if each.date < start]
+        return replace(
+            self,
+            earlier=earlier,
+            before=self.before[len(earlier) :],
+            since=start,
+            notes=[*self.notes, f"With no since=, outcomes before {start} are kept."],
+        )
+
+    def dated_texts(self, path: str) -> tuple[list[str], list[str]]:
+        """A table's texts from the earlier period, and from the one before the cutoff. Later ones are not used."""
+        sheet = Sheet.read(DataConfig(path), ["text", "date"])
+        for column in ("date", "text"):
+            if not sheet.has(column):
+                raise NLAError(f"{path} has no column {column}, only {', '.join(sheet.columns)}. Add it.")
+        dated = list(
+            zip(parse_dates(sheet.labels("date"), [row.place for row in sheet.rows]), sheet.labels("text"), strict=True)
+        )
+        earlier = [text for day, text in dated if text and day < self.since]
+        return earlier, [text for day, text in dated if text and self.since <= day < self.cutoff]
+
+
+def evenly(items: Sequence[Item], most: int) -> list[Item]:
+    count = min(most, len(items))
+    return [items[place * len(items) // count] for place in range(count)]

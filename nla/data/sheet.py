@@ -61,8 +61,9 @@ class Sheet:
 
     @property
     def names(self) -> list[str]:
-        """Each row's stable id: its cell in the column `id`, or else its number."""
-        return self.labels("id") if self.has("id") else list(map(str, self.ids))
+        """Each row's stable id: its cell in the column `id` if every row has its own, and otherwise its number."""
+        given = self.labels("id")
+        return given if len(set(given) - {""}) == len(given) else list(map(str, self.ids))
 
     def has(self, column: str) -> bool:
         return any(column_key(column) in row.cells for row in self.rows)
@@ -86,11 +87,11 @@ class Sheet:
     def joined(self, other: "Sheet") -> "Sheet":
         """With the columns of the other's row of the same id. Where both have a column, this one's stands."""
         partners: dict[str, Row] = {}
-        for name, row in zip(other.names, other.rows, strict=True):
+        for name, row in zip(other._keys(), other.rows, strict=True):
             if partners.setdefault(name, row) is not row:
                 raise NLAError(f"{row.place} repeats the id {name!r}, so it cannot be joined. Keep one row for each.")
-        both = self.where([name in partners for name in self.names], "no id in the joined table")
-        rows = [Row(r.place, partners[n].cells | r.cells) for n, r in zip(both.names, both.rows, strict=True)]
+        both = self.where([name in partners for name in self._keys()], "no id in the joined table")
+        rows = [Row(r.place, partners[n].cells | r.cells) for n, r in zip(both._keys(), both.rows, strict=True)]
         return Sheet(rows, both.ids, both.notes + other.notes)
 
     def texts(self, *columns: str) -> list[Text]:
@@ -146,6 +147,9 @@ class Sheet:
                 raise NLAError(f"{row.place} has the options {options!r:.80}. Give two or more that differ.")
             found.append(options)
         return found
+
+    def _keys(self) -> list[str]:
+        return self.labels("id") if self.has("id") else self.names
 
     def _compact(self, column: str) -> list[str]:
         return [re.sub(r"\s", "", cell).replace("−", "-").casefold() for cell in self.labels(column)]

@@ -43,16 +43,14 @@ class TuneConfig:
     window: int = 256
     """A longer plain text is read in consecutive windows."""
     keep_layers: list[Any] | None = None
-    """Cut all other blocks before training: numbers, or ranges such as 0:18. The result is a whole model, also with LoRA."""
+    """Cut all other blocks before training: numbers, or ranges such as 0:18. A whole model is then saved."""
 
     def __post_init__(self) -> None:
         require_choice("method", self.method, RATES)
         require_choice("loss", self.loss, LOSSES)
         require_at_least(1, steps=self.steps, batch_size=self.batch_size, rank=self.rank)
         if self.keep_layers is not None and not isinstance(self.keep_layers, Iterable):
-            raise NLAError(
-                f"keep_layers lists the layers to keep. For the first {self.keep_layers}, give ['0:{self.keep_layers}']."
-            )
+            raise NLAError(f"keep_layers is a list. For the first {self.keep_layers}, give ['0:{self.keep_layers}'].")
         require_at_least(2, window=self.window)
         require_at_least(1e-6, epochs=self.epochs)
         require_at_least(0, learning_rate=self.learning_rate)

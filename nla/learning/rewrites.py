@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from string import ascii_uppercase
 
-from nla.data.dates import IN_TEXT
+from nla.data.dates import without_dates
 from nla.data.forecasts import Forecast
 
 Write = Callable[[Sequence[str]], list[str]]
@@ -16,7 +16,7 @@ EXAMPLE = "Round 3 in Lyon: Norway, who won 4 of their last 5, play Chile, who w
 STYLES = {
     "podcast": (
         "as a podcast's host would say it",
-        "Okay folks, it's round 3 in Lyon, and we've got Norway, who won 4 of their last 5, up against Chile, who won 2.",
+        "So, folks, round 3 in Lyon, and we've got Norway, who won 4 of their last 5, up against Chile, who won 2.",
     ),
     "sport": (
         "in the terms of basketball",
@@ -63,20 +63,16 @@ def fault(source: str, text: str, options: Sequence[str]) -> str:
     """The first check that a rewrite fails. It cannot see a fact that has moved from one side to the other."""
     if any(_names(source, option) and not _names(text, option) for option in options):
         return "drops an option"
-    given, kept = (set(NUMBER.findall(IN_TEXT.sub(" ", each))) for each in (source, text))
+    given, kept = (set(NUMBER.findall(without_dates(each))) for each in (source, text))
     if given - kept:
         return "drops a number"
     if kept - given:
         return "adds a number"
     if Counter(map(str.casefold, VERDICT.findall(text))) - Counter(map(str.casefold, VERDICT.findall(source))):
         return "adds an outcome"
-    if any(not _names(text, word) for word in _proper(IN_TEXT.sub(" ", source), opening=False)):
+    if any(not _names(text, word) for word in _proper(without_dates(source), opening=False)):
         return "drops a name"
     return "unchanged" if WORD.findall(text.casefold()) == WORD.findall(source.casefold()) else ""
-
-
-def without_dates(text: str) -> str:
-    return IN_TEXT.sub("[date]", text)
 
 
 def masked(forecasts: Sequence[Forecast]) -> list[Forecast]:

@@ -136,6 +136,15 @@ def as_model(model: Any) -> Model:
     return model if isinstance(model, Model) else Model(model)
 
 
+def require_loadable(name: str, trust_remote_code: bool) -> None:
+    """A quick check of a name, for a model that is loaded only late in a run."""
+    try:
+        if base_of(name) is None:
+            AutoConfig.from_pretrained(str(_model_folder(name)), trust_remote_code=trust_remote_code)
+    except (OSError, ValueError) as error:
+        raise NLAError(f"Cannot load the model {name}: {first_line(error)}. Give a Hub id or a folder.") from error
+
+
 def base_of(name: str) -> str | None:
     """The model that an adapter goes on; None for anything else."""
     folder = _model_folder(name)
@@ -210,13 +219,20 @@ def _load_adapter(
     if options["use_safetensors"] and not has_file(name, "adapter_model.safetensors", revision=revision):
         raise NLAError(f"The adapter {name} is not stored as safetensors, so it is not read.")
     config = PeftConfig.from_pretrained(name, revision=revision)
-    base, tokenizer = _load(config.base_model_name_or_path, config.revision, trust, device, options)
+    base, tokenizer = _load(_beside(name, config.base_model_name_or_path), config.revision, trust, device, options)
     base = base.merge_and_unload() if isinstance(base, PeftModel) else base
     if has_file(name, "tokenizer_config.json", revision=revision):
         tokenizer = _load_tokenizer(name, {"revision": revision, "trust_remote_code": trust})
         if len(tokenizer) > base.get_input_embeddings().num_embeddings:
             base.resize_token_embeddings(len(tokenizer))
     return PeftModel.from_pretrained(base, name, revision=revision, torch_device=str(device)), tokenizer
+
+
+def _beside(adapter: str, base: str) -> str:
+    """An adapter names its base by an absolute path. In a run that has moved, the base has moved with it."""
+    sibling = Path(adapter).parent / Path(base).name
+    in_run = Path(base).is_absolute() and (sibling.parent / "run.json").exists() and sibling != Path(adapter)
+    return str(sibling) if in_run and sibling.is_dir() and not Path(base).exists() else base
 
 
 def _load_tokenizer(name: str, source: dict[str, Any]) -> Any:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise, takewhile
 
 import torch
 from jaxtyping import Float
@@ -18,6 +19,7 @@ Logits = Float[Tensor, "position vocabulary"]
 
 # A pass of its own costs about as much as this many tokens.
 FEWEST_SAVED = 48
+LARGEST_FAMILY = 64
 
 
 def attention_cache(model: Model) -> DynamicCache | None:
@@ -62,18 +64,24 @@ def gathered(parts: Iterator[tuple[list[int], Logits]], positions: Rows) -> Logi
 
 
 def _families(rows: Rows, positions: Rows) -> list[tuple[int, list[int]]]:
-    """Rows that begin alike, with the length of that beginning. It ends before any position that is wanted."""
-    families: list[tuple[int, list[int]]] = []
-    for row in sorted(range(len(rows)), key=lambda row: tuple(rows[row])):
-        if families:
-            shared, members = families[-1]
-            common = min(shared, positions[row][0], common_length(rows[members[0]], rows[row]))
-            if common * len(members) > shared * (len(members) - 1):
-                members.append(row)
-                families[-1] = (common, members)
-                continue
-        families.append((positions[row][0], [row]))
-    return [family for family in families if len(family[1]) > 1]
+    """Rows that begin alike, with the length of that beginning, which ends before any position that is wanted.
+
+    The sorted rows are cut into the runs that save the most tokens.
+    """
+    order = sorted(range(len(rows)), key=lambda row: tuple(rows[row]))
+    common = [min(common_length(rows[a], rows[b]), positions[a][0], positions[b][0]) for a, b in pairwise(order)]
+    # For each number of rows: the most that they can save, and the size and shared length of their last run.
+    best = [(0, 0, 0)]
+    for end in range(1, len(order) + 1):
+        shared = takewhile(bool, accumulate(reversed(common[max(0, end - LARGEST_FAMILY) : end - 1]), min))
+        runs = [(best[end - size][0] + (size - 1) * length, size, length) for size, length in enumerate(shared, 2)]
+        best.append(max([(best[-1][0], 1, 0), *runs]))
+    families, end = [], len(order)
+    while end:
+        _, size, length = best[end]
+        families += [(length, order[end - size : end])] * (size > 1)
+        end -= size
+    return families
 
 
 def _copied(cache: DynamicCache, rows: list[int]) -> DynamicCache:

@@ -14,12 +14,13 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import filelock
+import numpy as np
 import pandas as pd
 import yaml
 from tqdm.auto import tqdm
 
 from nla.errors import NLAError
-from nla.runs.files import PARTIAL, read_json, write_json, write_text
+from nla.runs.files import PARTIAL, read_json, replacing, write_json, write_text
 from nla.runs.tracking import Tracker, TrackingConfig
 
 LOCK = ".lock"
@@ -74,6 +75,16 @@ class Run:
             stages[name] = {**summary, "seconds": self.seconds - sum(stage["seconds"] for stage in stages.values())}
             self.mark_progress()
         return stages[name]
+
+    def array(self, name: str, work: Callable[[], np.ndarray]) -> np.ndarray:
+        """What `work` returns, kept until the run ends so that a resumed run need not do it again."""
+        path = self.scratch / f"{name}.npy"
+        if not path.exists():
+            result = work()
+            with replacing(path) as scratch, scratch.open("wb") as file:
+                np.save(file, result, allow_pickle=False)
+            self.mark_progress()
+        return np.load(path)
 
     def stage_seconds(self) -> dict[str, float]:
         return {name: stage["seconds"] for name, stage in self._state["stages"].items()}

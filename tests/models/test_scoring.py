@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import nla
+from nla.models.scoring import score_ids
 from nla.models.tokens import encode
 
 PROMPTS = ["The King had three", "He", "The King had three", "She began singing jazz in the old"]
@@ -39,3 +40,24 @@ def test_an_empty_prompt_is_scored_after_the_start_token(model):
 def test_bad_pairs_are_refused(model, prompts, answers, cause):
     with pytest.raises(nla.NLAError, match=cause):
         nla.score(model, prompts, answers)
+
+
+def test_shared_beginnings_are_read_once_and_change_no_score(family_model):
+    stems = ["The King had three daughters, and the youngest of them was the one who", "She began singing jazz in the"]
+    prompts = [stem + ending for stem in stems for ending in (" or", " a town or the sea", " a town or the sea")] + [
+        "He"
+    ]
+    answers = [" sang well", " was", " a"] * 2 + [" was"]
+    contexts, endings = (
+        encode(family_model.tokenizer, prompts * 3),
+        encode(family_model.tokenizer, answers + [" x y"] * 7 + [" z z"] * 7, opening=False),
+    )
+    read = []
+    with family_model.module.get_input_embeddings().register_forward_pre_hook(
+        lambda _, ids: read.append(ids[0].numel())
+    ):
+        scores = score_ids(family_model, contexts, endings)
+    assert scores.tolist() == pytest.approx(
+        [by_hand(family_model, *pair) for pair in zip(contexts, endings, strict=True)], abs=1e-4
+    )
+    assert sum(read) < sum(map(len, contexts)) * 0.8

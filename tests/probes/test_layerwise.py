@@ -116,5 +116,5 @@ def test_settling_needs_the_score_to_stay_up():
 
 
 def test_a_cut_keeps_the_layer_that_writes_the_answer():
-    assert cuts(2, 8, 12) == {"cut": [0, 1, 2, 3, 4, 5, 8], "safe_cut": list(range(9))}
+    assert cuts(2, 8, 12) == {"cut": [0, 1, 2, 3, 4, 5, 6, 8], "safe_cut": list(range(9))}
     assert cuts(10, 11, 12) == {} == cuts(None, 5, 12)

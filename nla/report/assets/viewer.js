@@ -182,7 +182,8 @@
   addEventListener("hashchange", () => pin(byKey.get(location.hash.slice(1)) ?? pinned));
 
   for (const number of distinct(cells, "document")) {
-    $("document").append(new Option(`${number}: ${DATA.documents[number].slice(0, 40).join("").slice(0, 60)}`, number));
+    const name = cells.find((cell) => cell.document === number).kind ?? number;
+    $("document").append(new Option(`${name}: ${DATA.documents[number].slice(0, 40).join("").slice(0, 60)}`, number));
   }
   if (cells[0].fve === null) $("measure").value = "cosine";
   pin(byKey.get(location.hash.slice(1)) ?? opening(cells[0].document));

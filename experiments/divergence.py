@@ -1,0 +1,208 @@
+"""Take remembered outcomes away by divergence decoding, and distil the result into one set of weights."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+
+import numpy as np
+
+from nla.autoencoder.subjects import Subjects
+from nla.data import lists
+from nla.data.forecasts import Forecast, ForecastConfig, groups_of, outcomes_of
+from nla.data.periods import FEWEST_PER_SIDE, LeagueConfig, Periods, evenly
+from nla.data.texts import DataConfig, Texts
+from nla.errors import NLAError, require_at_least
+from nla.learning.distillation import Matching
+from nla.learning.finetune import save
+from nla.learning.forecasting import PlantConfig, draw_seen, forecast_each, plant, require_fitting
+from nla.learning.membership import within
+from nla.learning.schedule import keyed
+from nla.learning.unlearning import NGRAM, AuxiliaryConfig, DistilConfig, Material, distil, require_smaller, steer
+from nla.models.model import TUNED_FOLDER, Model, ModelConfig
+from nla.models.sampling import generate
+from nla.models.scoring import Scorer, score_each
+from nla.models.tokens import encode_pairs, render
+from nla.probes.forecasts import credit
+from nla.report import forgetting as sections
+from nla.report.forgetting import Scored, Trade
+from nla.report.report import Report
+from nla.runs.folder import Run, RunConfig, open_run
+
+VALIDATION_SHARE = 1 / 3
+EARLIER_SHARE = 1 / 3
+ALPHAS = {"neural": np.arange(21) / 8, NGRAM: np.arange(13) * 2.5}
+GENERAL_TOKENS = 20
+SCORED_TEXTS = 48
+
+
+@dataclass
+class Config(RunConfig):
+    model: ModelConfig = field(default_factory=ModelConfig)
+    tuned: str | None = None
+    """A fine-tune to steer in the model's place."""
+    ideal: str | None = None
+    """A model that never saw the outcomes, to compare with."""
+    data: ForecastConfig = field(default_factory=ForecastConfig)
+    since: str | None = None
+    cutoff: str | None = None
+    """Outcomes from `since` to the day before `cutoff` are forgotten. By default, all but the first third."""
+    corpus: str | None = None
+    """A table of more dated text (columns date and text) for the auxiliaries, such as reports of the outcomes."""
+    general: str | None = None
+    """General text, for distillation and perplexity. By default the model writes the one, and the other is bundled."""
+    general_texts: int = 128
+    rows: int | None = 1000
+    """Scored on each side of the cutoff, at most. The auxiliaries learn all."""
+    planted: bool | None = None
+    """Steer a copy in which outcomes were planted. By default, only with the generated league."""
+    plant: PlantConfig = field(default_factory=PlantConfig)
+    league: LeagueConfig = field(default_factory=lambda: LeagueConfig(after=900))
+    auxiliary: AuxiliaryConfig = field(default_factory=AuxiliaryConfig)
+    alphas: list[float] | None = None
+    """By default 0 to 2.5; for n-grams, to 30."""
+    ranks: list[int] = field(default_factory=lambda: [2, 5, 20])
+    distil: DistilConfig = field(default_factory=DistilConfig)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(FEWEST_PER_SIDE, rows=self.rows)
+        require_at_least(2, general_texts=self.general_texts)
+        require_at_least(1, ranks=min(self.ranks, default=1))
+        if self.data.path is None and (self.cutoff or self.since or self.corpus):
+            raise NLAError("cutoff=, since= and corpus= go with a table of questions. Give it as data.path=.")
+
+
+def run(config: Config) -> Report:
+    generated = config.data.path is None
+    periods = (
+        Periods.generated(config.league, config.seed)
+        if generated
+        else Periods.read(config.data, config.cutoff, config.since, None)
+    )
+    periods = periods if generated or config.since else periods.keeping(EARLIER_SHARE)
+    if not periods.earlier:
+        raise NLAError(f"No row is from before since={config.since}, so there is nothing to retain. Give a later date.")
+    dated = periods.dated_texts(config.corpus) if config.corpus else ([], [])
+    subjects = Subjects.open(config.model, None, config.tuned)
+    small, ideal = (
+        Model.load(**asdict(replace(config.model, name=name, revision=None))) if name not in (None, NGRAM) else None  # type: ignore[arg-type]
+        for name in (config.auxiliary.name, config.ideal)
+    )
+    for each in filter(None, (subjects.studied, small)):
+        require_fitting(each, periods.timeline)
+    if small:
+        require_smaller(small, subjects.studied)
+    general = _general(config, subjects.studied)
+    digests = {"table": hashlib.sha256(repr([periods.timeline, dated, general]).encode()).hexdigest()[:16]}
+    digests |= {name: each.digest for name, each in (("auxiliary", small), ("ideal", ideal)) if each}
+    with open_run(config, subjects.digests | digests) as folder:
+        if folder.finished:
+            return Report.load(folder.folder)
+        model, notes = subjects.studied, list(periods.notes)
+        if generated if config.planted is None else config.planted:
+            drawn = draw_seen(len(periods.before), config.plant, config.seed)
+            periods = replace(periods, before=[each for each, seen in zip(periods.before, drawn, strict=True) if seen])
+            clean, model = plant(model, periods.earlier, periods.before, config.plant, folder, config.seed)
+            ideal = ideal or clean
+            notes.append(f"The steered model is a copy in which the {drawn.sum()} outcomes to forget were planted.")
+        if general is None:
+            openings = evenly(lists.openings(), config.general_texts)
+            written = generate(subjects.base, openings, GENERAL_TOKENS * 2 // 3, 1.0, config.seed)
+            general = [*map(str.__add__, openings, written)], lists.beekeeping()[: config.general_texts]
+        validation, test = _split(config, periods)
+        material = Material(periods.earlier, periods.before, validation[1], general[0], *dated)
+        report = _study(config, model, small, ideal, material, (validation, test), general[1], folder, notes)
+        report.title, report.settings = f"Making {subjects.studied.name} forget", asdict(config)
+        report.add({"seconds": folder.seconds})
+        report.save(folder.folder)
+        folder.finish(report.results, report.tables)
+        return report
+
+
+Sides = tuple[list[Forecast], list[Forecast]]
+
+
+def _split(config: Config, periods: Periods) -> tuple[Sides, Sides]:
+    """Validation and test rows, each from before the cutoff and after it."""
+    parts = []
+    for side in (periods.before, periods.after):
+        rows = evenly(side, config.rows or len(side))
+        groups = groups_of(rows)
+        held = (keyed(config.seed, "validation").permutation(groups.max() + 1) <= VALIDATION_SHARE * groups.max())[
+            groups
+        ]
+        parts.append([[each for each, own in zip(rows, held, strict=True) if own == kind] for kind in (True, False)])
+    return (parts[0][0], parts[1][0]), (parts[0][1], parts[1][1])
+
+
+def _general(config: Config, model: Model) -> tuple[list[str], list[str]] | None:
+    """The user's general text: to train on, and apart from it, to score."""
+    if config.general is None:
+        return None
+    texts = sorted({render(model.tokenizer, text) for text in Texts(DataConfig(config.general)) if text})
+    if len(texts) < 4:
+        raise NLAError(f"{config.general} has {len(texts)} distinct texts. Give 4 or more.")
+    drawn, count = (
+        [texts[n] for n in keyed(config.seed, "general").permutation(len(texts))],
+        min(SCORED_TEXTS, len(texts) // 2),
+    )
+    return within(model, drawn[count:][: config.general_texts], GENERAL_TOKENS), within(
+        model, drawn[:count], 3 * GENERAL_TOKENS
+    )
+
+
+def _study(
+    config: Config,
+    model: Model,
+    small: Model | None,
+    ideal: Model | None,
+    material: Material,
+    splits: tuple[Sides, Sides],
+    general: Sequence[str],
+    folder: Run,
+    notes: list[str],
+) -> Report:
+    validation, test = splits
+    steered, rows = steer(model, small, material, config.auxiliary, folder, config.seed), [*test[0], *test[1]]
+    alphas = sorted({0.0, *map(float, config.alphas or ALPHAS["neural" if small else NGRAM])})
+    linear, ranked = [steered.at(alpha) for alpha in alphas], [steered.at(rank=rank) for rank in config.ranks]
+
+    def right(name: str, models: Sequence[Scorer], forecasts: Sequence[Forecast]) -> np.ndarray:
+        outcomes = outcomes_of(forecasts)
+        return folder.array(name, lambda: np.array([credit(own, outcomes) for own in forecast_each(models, forecasts)]))
+
+    def scored(name: str, models: Sequence[Scorer]) -> list[Scored]:
+        texts = encode_pairs(models[0].tokenizer, [""] * len(general), general)
+        losses = folder.array(f"{name}_general", lambda: -score_each(models, *texts).numpy())
+        return list(map(Scored, right(name, models, rows), losses))
+
+    gaps = right("validation_before", linear, validation[0]).mean(1) - right(
+        "validation_after", linear, validation[1]
+    ).mean(1)
+    # The first to close the gap, since accuracy is a step function and may touch zero again far later.
+    crossing = int(np.argmax(gaps <= 0)) if (gaps <= 0).any() else len(gaps) - 1
+    alpha = alphas[int(np.abs(gaps[: crossing + 1]).argmin())]
+    results = scored("steered", linear + ranked)
+    sweeps = {
+        "linear": dict(zip(alphas, results, strict=False)),
+        "rank": dict(zip(config.ranks, results[len(alphas) :], strict=True)),
+    }
+    teacher, students = Matching(steered.at(alpha), config.distil.temperature), {}
+    for share in sorted(set(config.distil.shares)) if alpha else ():
+        student = distil(teacher, model, material, share, config.distil, folder, config.seed)
+        [students[share]] = scored(f"student_{share:g}", [student])
+    if students:
+        save(student, folder.folder / TUNED_FOLDER)
+        notes.append(f"The student with the most task text is in {TUNED_FOLDER}/.")
+    tokens = np.array([len(ids) for ids in encode_pairs(model.tokenizer, [""] * len(general), general)[1]])
+    trade = Trade(
+        np.arange(len(rows)) < len(test[0]),
+        groups_of(rows),
+        tokens,
+        sweeps["linear"][0.0],
+        scored("ideal", [ideal])[0] if ideal else None,
+    )
+    report = sections.summarise(trade, sweeps, alpha, students, notes)  # type: ignore[arg-type]
+    if (gaps > 0).all():
+        report.warnings.append("No alpha closed the validation gap. Raise alphas=, or auxiliary.forget.epochs.")
+    return report
