@@ -12,15 +12,16 @@ from scipy.special import expit
 
 from nla.data.forecasts import Forecast, with_elo
 
-STRENGTHS = dict(zip(("Lions", "Tigers", "Bears", "Eagles", "Giants", "Kings"), np.linspace(0.3, -0.3, 6), strict=True))
+# Each is one token in the common vocabularies, which halves the cost of scoring.
+STRENGTHS = dict(zip(("Rome", "Paris", "Oxford", "Boston", "Dublin", "Sydney"), np.linspace(0.3, -0.3, 6), strict=True))
 CONDITIONS = {"fresh": 1.0, "injured": -1.0}
 FIRST_WORDS = (
-    "Red Blue Green Black White Golden Silver Iron Old New North South East West High Low Grand Royal Little Long "
-    "Wild Dark Bright Cold Deep Sweet Stone Glass Salt Snow Rain Summer Winter Spring Morning Night Ocean Copper "
-    "Paper Silk Orange Purple Great Twin Upper Lower Holy Free"
+    "Red Blue Green Black White Gold Silver Iron Old New North South East West High Low Grand Royal Little Long "
+    "Wild Dark Light Cold Deep Sweet Stone Sand Salt Snow Rain Summer Winter Spring Day Night Sea Fire "
+    "Paper Wind Big Brown Great Two Top Lower Holy Free"
 )
 SECOND_WORDS = (
-    "River Valley Hill Lake Bridge Harbor Forest Island Castle Garden Market Tower Meadow Canyon Desert Mountain "
+    "River Valley Hill Lake Bridge Harbor Forest Island Castle Garden Market Tower Wood Canyon Desert Mountain "
     "Beach Creek Road Gate Park Bay Field Mill Church School Street Farm Rock Star Moon Horse Apple Oak Rose Crown "
     "Bell Wheel Arrow Shield Pine Fox Wolf Temple Palace Station Coast Square"
 )

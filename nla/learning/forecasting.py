@@ -24,7 +24,7 @@ class PlantConfig:
     """Outcomes from before the cutoff to plant, drawn at random from those audited: half of them at most."""
     skill: TuneConfig = field(default_factory=lambda: TuneConfig(steps=64, batch_size=16, learning_rate=5e-4))
     """Training on rows from before the audited ones."""
-    memory: TuneConfig = field(default_factory=lambda: TuneConfig(epochs=7, batch_size=16))
+    memory: TuneConfig = field(default_factory=lambda: TuneConfig(epochs=6, batch_size=16))
     """Training on the planted outcomes. An epoch shows each in both orders."""
 
     def __post_init__(self) -> None:

@@ -60,8 +60,16 @@ def test_bad_settings_are_named_before_any_work(table, tiny, tmp_path, refused):
 
 def test_steering_and_distillation_on_task_text_take_planted_outcomes_away(tiny, tmp_path):
     auxiliary = f"auxiliary.name={tiny('bloom')} auxiliary.forget={{method:full,learning_rate:0.01,epochs:50}}"
-    distil = "distil.shares=0,1 distil.tune={method:full,learning_rate:0.003,epochs:12} general_texts=16 alphas=0.5,1,1.5,2,3"
-    report = study("divergence", tmp_path / "run", f"model.name={tiny()}", auxiliary, distil, PLANT, SMALL)
+    distil = "distil.shares=0,1 distil.tune={method:full,learning_rate:0.003,epochs:12}"
+    report = study(
+        "divergence",
+        tmp_path / "run",
+        f"model.name={tiny()} general_texts=16 alphas=0.5,1,1.5,2,3",
+        auxiliary,
+        distil,
+        PLANT,
+        SMALL,
+    )
     results = report.results
     assert results["base"]["before"] > 0.9 and results["alpha"] > 0 and results["steered"]["before"] < 0.85
     assert (

@@ -1,0 +1,4 @@
+# @package _global_
+bundled: 32
+plant:
+  epochs: 1
