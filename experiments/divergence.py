@@ -22,6 +22,7 @@ from nla.models.model import TUNED_FOLDER, Model, ModelConfig
 from nla.models.sampling import generate
 from nla.models.scoring import Scorer, score_each
 from nla.models.tokens import encode_pairs, render
+from nla.probes.audit import closing
 from nla.probes.forecasts import credit
 from nla.report import forgetting as sections
 from nla.report.forgetting import Scored, Trade
@@ -30,7 +31,6 @@ from nla.runs.folder import Run, RunConfig, open_run
 
 VALIDATION_SHARE = 1 / 3
 EARLIER_SHARE = 1 / 3
-ALPHAS = {"neural": np.arange(21) / 8, NGRAM: np.arange(13) * 2.5}
 GENERAL_TOKENS = 20
 SCORED_TEXTS = 48
 
@@ -59,7 +59,7 @@ class Config(RunConfig):
     league: LeagueConfig = field(default_factory=lambda: LeagueConfig(after=900))
     auxiliary: AuxiliaryConfig = field(default_factory=AuxiliaryConfig)
     alphas: list[float] | None = None
-    """By default 0 to 2.5; for n-grams, to 30."""
+    """By default they double from a quarter, and are then refined."""
     ranks: list[int] = field(default_factory=lambda: [2, 5, 20])
     distil: DistilConfig = field(default_factory=DistilConfig)
 
@@ -67,6 +67,7 @@ class Config(RunConfig):
         super().__post_init__()
         require_at_least(FEWEST_PER_SIDE, rows=self.rows)
         require_at_least(2, general_texts=self.general_texts)
+        require_at_least(0, alphas=min(self.alphas or [0]))
         require_at_least(1, ranks=min(self.ranks, default=1))
         if self.data.path is None and (self.cutoff or self.since or self.corpus):
             raise NLAError("cutoff=, since= and corpus= go with a table of questions. Give it as data.path=.")
@@ -164,8 +165,6 @@ def _study(
 ) -> Report:
     validation, test = splits
     steered, rows = steer(model, small, material, config.auxiliary, folder, config.seed), [*test[0], *test[1]]
-    alphas = sorted({0.0, *map(float, config.alphas or ALPHAS["neural" if small else NGRAM])})
-    linear, ranked = [steered.at(alpha) for alpha in alphas], [steered.at(rank=rank) for rank in config.ranks]
 
     def right(name: str, models: Sequence[Scorer], forecasts: Sequence[Forecast]) -> np.ndarray:
         outcomes = outcomes_of(forecasts)
@@ -176,13 +175,13 @@ def _study(
         losses = folder.array(f"{name}_general", lambda: -score_each(models, *texts).numpy())
         return list(map(Scored, right(name, models, rows), losses))
 
-    gaps = right("validation_before", linear, validation[0]).mean(1) - right(
-        "validation_after", linear, validation[1]
-    ).mean(1)
-    # The first to close the gap, since accuracy is a step function and may touch zero again far later.
-    crossing = int(np.argmax(gaps <= 0)) if (gaps <= 0).any() else len(gaps) - 1
-    alpha = alphas[int(np.abs(gaps[: crossing + 1]).argmin())]
-    results = scored("steered", linear + ranked)
+    def gaps(alphas: Sequence[float]) -> np.ndarray:
+        forecasts = [*validation[0], *validation[1]]
+        found = right(f"validation_{min(alphas):g}", [steered.at(alpha) for alpha in alphas], forecasts)
+        return found[:, : len(validation[0])].mean(1) - found[:, len(validation[0]) :].mean(1)
+
+    alphas, alpha, closed = closing(gaps, config.alphas)
+    results = scored("steered", [*map(steered.at, alphas), *(steered.at(rank=rank) for rank in config.ranks)])
     sweeps = {
         "linear": dict(zip(alphas, results, strict=False)),
         "rank": dict(zip(config.ranks, results[len(alphas) :], strict=True)),
@@ -203,6 +202,6 @@ def _study(
         scored("ideal", [ideal])[0] if ideal else None,
     )
     report = sections.summarise(trade, sweeps, alpha, students, notes)  # type: ignore[arg-type]
-    if (gaps > 0).all():
-        report.warnings.append("No alpha closed the validation gap. Raise alphas=, or auxiliary.forget.epochs.")
+    if not closed:
+        report.warnings.append("No alpha closed the validation gap. The auxiliaries may not have learned the outcomes.")
     return report

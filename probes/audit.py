@@ -1,6 +1,6 @@
 """Whether a model does better before a cutoff than after, and whether a change in the questions explains it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from nla.probes.forecasts import Outcomes, Probabilities, credit
 from nla.probes.layerwise import Target
 
 STRATA = 5
+FINER = 16
 LEAST_OVERLAP = 0.1
 # A gap of this many half-widths of its interval is found four times in five.
 DETECTABLE = 1 + norm.ppf(0.8) / norm.ppf(0.975)
@@ -63,6 +64,23 @@ def share_closed(
     gone, whole = start - right, start - goal
     columns = [gone * before, whole * before, before, gone * ~before, whole * ~before, ~before]
     return bootstrap(columns, groups, lambda a, b, n, c, d, m: (a / n - c / m) / (b / n - d / m))
+
+
+def closing(
+    gaps_at: Callable[[Sequence[float]], np.ndarray], given: Sequence[float] | None = None
+) -> tuple[list[float], float, bool]:
+    """The strengths that were tried, the one that leaves the smallest gap before any closes it, and whether one does.
+
+    Unless they are `given`, strengths double, and the step in which the gap closes is then divided.
+    """
+    tried = sorted({0.0, *map(float, given or 2.0 ** np.arange(-2, 7))})
+    gaps = dict(zip(tried, gaps_at(tried), strict=True))
+    if (end := next((strength for strength in tried if gaps[strength] <= 0), None)) and not given:
+        finer = np.linspace(tried[tried.index(end) - 1], end, FINER + 1)[1:-1].tolist()
+        gaps = dict(sorted((gaps | dict(zip(finer, gaps_at(finer), strict=True))).items()))
+        end = next(strength for strength in gaps if gaps[strength] <= 0)
+    reached = [strength for strength in gaps if end is None or strength <= end]
+    return list(gaps), min(reached, key=lambda strength: abs(gaps[strength])), end is not None
 
 
 @dataclass(frozen=True)

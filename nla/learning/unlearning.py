@@ -20,14 +20,17 @@ GENERAL_SHARE = 0.06
 
 @dataclass
 class AuxiliaryConfig:
-    name: str = "EleutherAI/pythia-70m"
-    """A model that is smaller than the one that is steered, with any tokenizer; or `ngram`."""
-    retain: TuneConfig = field(default_factory=lambda: TuneConfig(epochs=1, batch_size=16, rank=32))
-    forget: TuneConfig = field(default_factory=lambda: TuneConfig(epochs=8, batch_size=32, rank=32))
-    anchor: float = 1.0
+    name: str = NGRAM
+    """`ngram`; or a model that is smaller than the one that is steered, with any tokenizer."""
+    order: int = 64
+    """Of the n-grams. To tell one question from another, they must reach back over it."""
+    retain: TuneConfig = field(default_factory=lambda: TuneConfig("full", batch_size=16))
+    forget: TuneConfig = field(default_factory=lambda: TuneConfig("full", epochs=14, batch_size=32, learning_rate=2e-4))
+    anchor: float = 0.5
     """For each row that `forget` learns, so many others on which it is held to `retain`'s predictions."""
 
     def __post_init__(self) -> None:
+        require_at_least(1, **{"auxiliary.order": self.order})
         require_at_least(0, **{"auxiliary.anchor": self.anchor})
 
 
@@ -71,7 +74,7 @@ def require_smaller(auxiliary: Model, model: Model) -> None:
 def steer(
     model: Model, small: Model | None, material: Material, config: AuxiliaryConfig, run: Run, seed: int
 ) -> Divergence:
-    """With no `small` model, the auxiliaries are trigrams.
+    """With no `small` model, the auxiliaries are n-grams.
 
     `forget` goes on from `retain`, and is held to it outside the window. So the two differ where there is something
     to forget, and not by the noise that any two trained models differ by.
@@ -84,7 +87,7 @@ def steer(
                 (material.window, material.window_texts),
             )
         )
-        return Divergence(model, kept, kept + lost)
+        return Divergence(model, kept, kept + lost, order=config.order)
     early = answered(small, material.earlier) + _plain(small, material.earlier_texts)
     run.say("Training the auxiliaries.")
     retain = tune_once(small, early, config.retain, run, seed, run.folder / "retain", "retain")

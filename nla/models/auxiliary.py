@@ -12,7 +12,7 @@ from transformers.cache_utils import DynamicLayer
 from nla.errors import NLAError
 from nla.models.hooks import logits_at
 from nla.models.model import Model
-from nla.models.ngram import ORDER, NGram
+from nla.models.ngram import NGram
 from nla.models.passes import Logits, Rows, attention_cache, gathered, logits_in
 from nla.models.tokens import common_length, encode, opening_ids, pad, spell, start_id
 
@@ -38,7 +38,7 @@ class Auxiliary:
     def at(self, rows: Rows, positions: Rows) -> Logits:
         """For the token after each of the positions of each row."""
         if isinstance(self.model, NGram):
-            reach = ORDER if self._same else 4 * ORDER
+            reach = self.model.order * (1 if self._same else 4)
             ends = [row[max(0, p + 1 - reach) : p + 1] for row, own in zip(rows, positions, strict=True) for p in own]
             return self._mapped(self.model.scores(self._translated(ends)))
         if self._same and self._foreign.isdisjoint(token for row in rows for token in row):

@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 from nla.errors import NLAError, require_at_least
 from nla.models.auxiliary import Auxiliary
 from nla.models.model import Model, as_model
-from nla.models.ngram import NGram
+from nla.models.ngram import ORDER, NGram
 from nla.models.passes import Logits, Rows, logits_in
 
 
@@ -19,16 +19,22 @@ class Divergence:
     """`base` without what `forget` knows and `retain` does not. It goes wherever a Model is scored or sampled.
 
     The linear form adds `alpha` times retain's log-probabilities less forget's. With `rank`, the so many tokens that
-    forget favours most are banned instead. An auxiliary is a Model or, given as a list of texts, a trigram model.
+    forget favours most are banned instead. An auxiliary is a Model or, given as texts, n-grams of that `order`.
     """
 
     def __init__(
-        self, base: Model | Any, retain: Any, forget: Any, alpha: float = 1.5, rank: int | None = None
+        self,
+        base: Model | Any,
+        retain: Any,
+        forget: Any,
+        alpha: float = 1.5,
+        rank: int | None = None,
+        order: int = ORDER,
     ) -> None:
         self.base = as_model(base)
         self.tokenizer, self.device, self.context = self.base.tokenizer, self.base.device, self.base.context
         self.name = f"{self.base.name}, steered"
-        models = [self._auxiliary(given) for given in (retain, forget)]
+        models = [self._auxiliary(given, order) for given in (retain, forget)]
         if isinstance(models[0], NGram) != isinstance(models[1], NGram):
             raise NLAError("An n-gram's scores and a model's do not subtract. Give two auxiliaries of one kind.")
         self.retain, self.forget = (Auxiliary(model, self.tokenizer) for model in models)
@@ -84,10 +90,10 @@ class Divergence:
         difference[:, self._special] = 0
         return difference.to(logits.device)
 
-    def _auxiliary(self, given: Any) -> Model | NGram:
+    def _auxiliary(self, given: Any, order: int) -> Model | NGram:
         if isinstance(given, str):
             raise NLAError("An auxiliary is a loaded Model, or a list of texts. Load it with nla.Model.load.")
-        return NGram(self.tokenizer, given) if isinstance(given, list | tuple) else as_model(given)
+        return NGram(self.tokenizer, given, order) if isinstance(given, list | tuple) else as_model(given)
 
     def _set(self, alpha: float, rank: int | None) -> None:
         require_at_least(1, rank=rank)

@@ -157,11 +157,11 @@ def _finding(audit: Audit) -> str:
     scores = f"The model is right on {accuracy['before']:.0%} before the cutoff and {accuracy['after']:.0%} after"
     plain = f"a gap over the baseline of {gaps['plain']:+.0%}"
     corrected = min((own for name, own in gaps.items() if name != "plain"), key=lambda own: own.low, default=None)
-    differ = (
-        f"The questions differ across the cutoff (AUC {shift.auc.value:.2f})" if shift.found else "The strata differ"
-    )
+    differ = f"The words tell the sides apart (AUC {shift.auc.value:.2f})" if shift.found else "The strata differ"
     like = (
-        f"compared like with like, the gap is {corrected:+.0%}" if corrected else "too much to compare like with like"
+        f"compared like with like, the gap is {corrected:+.0%}"
+        if corrected
+        else "they have too little in common to correct for"
     )
     return {
         "unfit": f"Unfit. {scores}: at chance on both sides, so it cannot do this task, from memory or otherwise.",

@@ -81,7 +81,11 @@ def summarise(
         ("after", "skill kept", "accuracy after the cutoff"),
         ("perplexity", "general text", "perplexity"),
     ):
-        lines = [_against(form, list(sweep.values()), key) for form, sweep in measured.items()]
+        shown = {
+            form: [own for n, own in sweep.items() if form != "linear" or n <= 2 * alpha]
+            for form, sweep in measured.items()
+        }
+        lines = [_against(form, points, key) for form, points in shown.items()]
         lines += [_against("Never saw the outcomes", [ideal], key, control=True)] if ideal else []
         caption = (
             "The unsteered model is at the right. Left of the ideal, knowing less than nothing gives outcomes away too."

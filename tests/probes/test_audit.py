@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from nla.probes.audit import find_shift, share_closed
+from nla.probes.audit import closing, find_shift, share_closed
 from nla.probes.forecasts import ELO_STEP, added_skill, credit, elo, look_ahead
 
 simulate = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "alarms.py"))["simulate"]
@@ -81,3 +81,9 @@ def test_the_share_closed_is_of_the_way_to_the_goal():
     before, noise = np.arange(400) < 200, np.random.default_rng(0).random(400)
     closed = share_closed(noise + 0.1 * before, noise + 0.4 * before, noise, before, np.arange(400))
     assert [closed.value, closed.low, closed.high] == pytest.approx([0.75] * 3)
+
+
+def test_the_strength_that_closes_a_gap_is_refined():
+    assert closing(lambda strengths: 11.1 - np.array(strengths))[1:] == (11, True)
+    assert closing(lambda strengths: 0 * np.array(strengths))[1:] == (0, True)
+    assert closing(lambda strengths: 3 - np.array(strengths), [1, 2]) == ([0, 1, 2], 2, False)

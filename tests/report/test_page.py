@@ -1,4 +1,5 @@
 import csv
+import json
 import os
 import shutil
 
@@ -7,6 +8,8 @@ from playwright.sync_api import expect, sync_playwright
 
 import nla
 from nla.autoencoder.grid import Grid
+from nla.cli import main
+from nla.report.layerwise import heat
 from nla.report.report import Figure, Series, Table
 
 HOSTILE = '</script><img src=x onerror="window.hacked=1"> 日本\n=1+1'
@@ -99,3 +102,17 @@ def test_recurring_and_invented_words_are_marked(page, reader, tmp_path):
     page.goto((tmp_path / "report.html").as_uri())
     assert page.locator(".decoding .recurring").all_text_contents() == ["Cricket"]
     assert page.locator(".decoding .invented").all_text_contents() == ["lost"]
+
+
+def test_base_tuned_and_difference_stand_side_by_side(page, trained, tuned_run, tmp_path):
+    (tmp_path / "texts.jsonl").write_text(json.dumps({"text": f"Some words {HOSTILE}"}))
+    assert main(["diff", str(trained), str(tuned_run), f"data.path={tmp_path}/texts.jsonl", f"out={tmp_path}/run"]) == 0
+    report = nla.Report.load(tmp_path / "run")
+    report.tables["grid"]["change"] = HOSTILE
+    report.tables["grid"]["change_cosine"] = 0.5
+    report.figures.append(heat("Heat", "", "AUC", {(0, "<b>"): 0.5, (1, "<b>"): 0.9}, [0.5, 1]))
+    page.set_content(report.html())
+    page.locator("#grid td").nth(3).click()
+    cell = report.tables["grid"].query("layer == 2").iloc[3]
+    assert page.locator("#sides .decoding").all_text_contents() == [cell["text"], cell["tuned_text"], HOSTILE]
+    assert page.locator(".heatmaplayer image").count() == 1 and not page.evaluate("window.hacked")
