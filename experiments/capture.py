@@ -1,6 +1,6 @@
 """An activation store from the user's text, or from the bundled examples."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from nla.activations.capture import CapturePlan, points_of
@@ -9,9 +9,10 @@ from nla.activations.passages import parse_positions
 from nla.data import lists
 from nla.data.texts import DataConfig, Texts
 from nla.errors import NLAError, require_choice
-from nla.models.model import DTYPES, Model, ModelConfig
+from nla.models.model import DTYPES, ModelConfig
 from nla.report.report import Report
-from nla.runs.folder import RunConfig, open_run
+from nla.report.study import conduct
+from nla.runs.folder import Run, RunConfig
 
 
 @dataclass
@@ -35,7 +36,7 @@ class Config(RunConfig):
 
 
 def run(config: Config) -> Report:
-    model = Model.load(**asdict(config.model))
+    model = config.model.load()
     points, positions = points_of(model, config.layers, config.sites), parse_positions(config.positions)
     exported = [layer for site, layer in points if site == "residual" and config.parquet]
     if config.parquet and not exported:
@@ -45,9 +46,8 @@ def run(config: Config) -> Report:
     inputs = {"model": model.fingerprint, "text": plan.digest}
     if not config.folder(inputs).exists():
         plan.require_room(config.folder(inputs), DTYPES[config.dtype].itemsize + 4 * config.parquet)
-    with open_run(config, inputs) as folder:
-        if folder.finished:
-            return Report.load(folder.folder)
+
+    def work(folder: Run) -> Report:
         notes = [texts.summary() if texts else "With no data.path=, the bundled examples were read."]
         if unselected := plan.skipped - (texts.empty if texts else 0):
             notes.append(f"{unselected:,} more hold none of the positions.")
@@ -55,15 +55,14 @@ def run(config: Config) -> Report:
         store = plan.write(folder.folder / "activations", config.dtype)
         for layer in exported:
             write_parquet(store, folder.folder / f"layer_{layer}.parquet", layer)
-        results = {"vectors": len(store), "layers": store.layers, "sites": store.sites, "seconds": folder.seconds}
+        results = {"vectors": len(store), "layers": store.layers, "sites": store.sites}
         report = Report(
             f"Activations of {config.model.name}",
             f"Captured {len(store):,} tokens at {len(points)} points. "
             f'Open them with nla.Activations.load("{folder.folder}").',
             results | {"empty_rows": texts.empty if texts else 0},
             notes=notes,
-            settings=asdict(config),
         )
-        report.save(folder.folder)
-        folder.finish(report.results, report.tables)
         return report
+
+    return conduct(config, inputs, work)

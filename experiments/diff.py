@@ -1,7 +1,6 @@
 """What a fine-tune changed, in words: as a whole, by layer, by token, and by example."""
 
-import hashlib
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -23,7 +22,8 @@ from nla.models.model import ModelConfig
 from nla.models.scoring import choose, score
 from nla.report import change as sections
 from nla.report.report import Report
-from nla.runs.folder import RunConfig, open_run
+from nla.report.study import conduct
+from nla.runs.folder import Run, RunConfig, digest_of
 
 SHOWN_TOKENS = 40
 
@@ -66,15 +66,14 @@ def run(config: Config) -> Report:
     texts = shared_texts(base, tuned, given)
     passages = sorted(endings(base, texts, config.window, config.tokens), key=lambda p: order[p.document])
     rows, texts = [order[p.document] for p in passages], [texts[p.document] for p in passages]
-    read = repr([[p.ids for p in passages], options, [examples[row] for row in rows]])
+    read = [p.ids for p in passages], options, [examples[row] for row in rows]
     topics = dictionary_of(reader, config.topics).lines
-    inputs = subjects.digests | {"text": hashlib.sha256(f"{read}{topics}".encode()).hexdigest()[:16]}
-    with open_run(config, inputs) as folder:
-        if folder.finished:
-            return Report.load(folder.folder)
+    inputs = subjects.digests | {"text": digest_of(read, topics)}
+
+    def work(folder: Run) -> Report:
         change = Change(reader, tuned, passages, config.topics)
         notes = [*sheet.notes, *subjects.notes(), _coverage(config, change, len(sheet))]
-        report = sections.summarise(change, notes, asdict(config))
+        report = sections.summarise(change, notes)
         report.tables["examples"] = pd.DataFrame({"id": np.array(sheet.names)[rows], "text": texts})
         if change.moved:
             if len(passages) > 1:
@@ -83,10 +82,9 @@ def run(config: Config) -> Report:
                 )
                 sections.add_split(report, split_task(change, chances, config.seed), meaning)
             _add_grid(report, reader, change, config.cells)
-        report.results["seconds"] = folder.seconds
-        report.save(folder.folder)
-        folder.finish(report.results, report.tables)
         return report
+
+    return conduct(config, inputs, work)
 
 
 def _examples(config: Config) -> tuple[Sheet, list]:

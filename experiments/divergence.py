@@ -1,8 +1,8 @@
 """Take remembered outcomes away by divergence decoding, and distil the result into one set of weights."""
 
-import hashlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from nla.learning.forecasting import PlantConfig, draw_seen, forecast_each, plan
 from nla.learning.membership import within
 from nla.learning.schedule import keyed
 from nla.learning.unlearning import NGRAM, AuxiliaryConfig, DistilConfig, Material, distil, require_smaller, steer
+from nla.models.divergence import Divergence
 from nla.models.model import TUNED_FOLDER, Model, ModelConfig
 from nla.models.sampling import generate
 from nla.models.scoring import Scorer, score_each
@@ -27,12 +28,15 @@ from nla.probes.forecasts import credit
 from nla.report import forgetting as sections
 from nla.report.forgetting import Scored, Trade
 from nla.report.report import Report
-from nla.runs.folder import Run, RunConfig, open_run
+from nla.report.study import conduct
+from nla.runs.folder import Run, RunConfig, digest_of
 
 VALIDATION_SHARE = 1 / 3
 EARLIER_SHARE = 1 / 3
 GENERAL_TOKENS = 20
 SCORED_TEXTS = 48
+Sides = Sequence[list[Forecast]]
+"""Rows from before the cutoff, and from after it."""
 
 
 @dataclass
@@ -85,55 +89,46 @@ def run(config: Config) -> Report:
         raise NLAError(f"No row is from before since={config.since}, so there is nothing to retain. Give a later date.")
     dated = periods.dated_texts(config.corpus) if config.corpus else ([], [])
     subjects = Subjects.open(config.model, None, config.tuned)
-    small, ideal = (
-        Model.load(**asdict(replace(config.model, name=name, revision=None))) if name not in (None, NGRAM) else None  # type: ignore[arg-type]
-        for name in (config.auxiliary.name, config.ideal)
-    )
+    small = None if config.auxiliary.name == NGRAM else config.model.load(config.auxiliary.name)
+    ideal = config.model.load(config.ideal) if config.ideal else None
     for each in filter(None, (subjects.studied, small)):
         require_fitting(each, periods.timeline)
     if small:
         require_smaller(small, subjects.studied)
     general = _general(config, subjects.studied)
-    digests = {"table": hashlib.sha256(repr([periods.timeline, dated, general]).encode()).hexdigest()[:16]}
+    digests = {"table": digest_of(periods.timeline, dated, general)}
     digests |= {name: each.digest for name, each in (("auxiliary", small), ("ideal", ideal)) if each}
-    with open_run(config, subjects.digests | digests) as folder:
-        if folder.finished:
-            return Report.load(folder.folder)
-        model, notes = subjects.studied, list(periods.notes)
+
+    def work(folder: Run) -> Report:
+        model, clean, window, notes = subjects.studied, ideal, periods.before, list(periods.notes)
         if generated if config.planted is None else config.planted:
-            drawn = draw_seen(len(periods.before), config.plant, config.seed)
-            periods = replace(periods, before=[each for each, seen in zip(periods.before, drawn, strict=True) if seen])
-            clean, model = plant(model, periods.earlier, periods.before, config.plant, folder, config.seed)
-            ideal = ideal or clean
-            notes.append(f"The steered model is a copy in which the {drawn.sum()} outcomes to forget were planted.")
-        if general is None:
-            openings = evenly(lists.openings(), config.general_texts)
-            written = generate(subjects.base, openings, GENERAL_TOKENS * 2 // 3, 1.0, config.seed)
-            general = [*map(str.__add__, openings, written)], lists.beekeeping()[: config.general_texts]
-        validation, test = _split(config, periods)
-        material = Material(periods.earlier, periods.before, validation[1], general[0], *dated)
-        report = _study(config, model, small, ideal, material, (validation, test), general[1], folder, notes)
-        report.title, report.settings = f"Making {subjects.studied.name} forget", asdict(config)
-        report.add({"seconds": folder.seconds})
-        report.save(folder.folder)
-        folder.finish(report.results, report.tables)
+            window = list(compress(window, draw_seen(len(window), config.plant, config.seed)))
+            skilled, model = plant(model, periods.earlier, window, config.plant, folder, config.seed)
+            clean = clean or skilled
+            notes.append(f"The steered model is a copy in which the {len(window)} outcomes to forget were planted.")
+        taught, scored = general or _own_general(config, subjects.base)
+        validation, test = zip(*(_split(config, side) for side in (window, periods.after)), strict=True)
+        material = Material(periods.earlier, window, validation[1], taught, *dated)
+        steered = steer(model, small, material, config.auxiliary, folder, config.seed)
+        report = _study(config, steered, clean, material, validation, test, scored, folder)
+        report.title, report.notes = f"Making {subjects.studied.name} forget", notes + report.notes
         return report
 
+    return conduct(config, subjects.digests | digests, work)
 
-Sides = tuple[list[Forecast], list[Forecast]]
+
+def _split(config: Config, forecasts: Sequence[Forecast]) -> tuple[list[Forecast], list[Forecast]]:
+    """Validation rows and test rows."""
+    rows = evenly(forecasts, config.rows or len(forecasts))
+    groups = groups_of(rows)
+    held = keyed(config.seed, "validation").permutation(groups.max() + 1)[groups] <= VALIDATION_SHARE * groups.max()
+    return list(compress(rows, held)), list(compress(rows, ~held))
 
 
-def _split(config: Config, periods: Periods) -> tuple[Sides, Sides]:
-    """Validation and test rows, each from before the cutoff and after it."""
-    parts = []
-    for side in (periods.before, periods.after):
-        rows = evenly(side, config.rows or len(side))
-        groups = groups_of(rows)
-        held = (keyed(config.seed, "validation").permutation(groups.max() + 1) <= VALIDATION_SHARE * groups.max())[
-            groups
-        ]
-        parts.append([[each for each, own in zip(rows, held, strict=True) if own == kind] for kind in (True, False)])
-    return (parts[0][0], parts[1][0]), (parts[0][1], parts[1][1])
+def _own_general(config: Config, model: Model) -> tuple[list[str], list[str]]:
+    openings = evenly(lists.openings(), config.general_texts)
+    written = generate(model, openings, GENERAL_TOKENS * 2 // 3, 1.0, config.seed)
+    return [*map(str.__add__, openings, written)], lists.beekeeping()[: config.general_texts]
 
 
 def _general(config: Config, model: Model) -> tuple[list[str], list[str]] | None:
@@ -143,28 +138,23 @@ def _general(config: Config, model: Model) -> tuple[list[str], list[str]] | None
     texts = sorted({render(model.tokenizer, text) for text in Texts(DataConfig(config.general)) if text})
     if len(texts) < 4:
         raise NLAError(f"{config.general} has {len(texts)} distinct texts. Give 4 or more.")
-    drawn, count = (
-        [texts[n] for n in keyed(config.seed, "general").permutation(len(texts))],
-        min(SCORED_TEXTS, len(texts) // 2),
-    )
-    return within(model, drawn[count:][: config.general_texts], GENERAL_TOKENS), within(
-        model, drawn[:count], 3 * GENERAL_TOKENS
-    )
+    drawn = [texts[n] for n in keyed(config.seed, "general").permutation(len(texts))]
+    count = min(SCORED_TEXTS, len(texts) // 2)
+    taught = within(model, drawn[count:][: config.general_texts], GENERAL_TOKENS)
+    return taught, within(model, drawn[:count], 3 * GENERAL_TOKENS)
 
 
 def _study(
     config: Config,
-    model: Model,
-    small: Model | None,
+    steered: Divergence,
     ideal: Model | None,
     material: Material,
-    splits: tuple[Sides, Sides],
+    validation: Sides,
+    test: Sides,
     general: Sequence[str],
     folder: Run,
-    notes: list[str],
 ) -> Report:
-    validation, test = splits
-    steered, rows = steer(model, small, material, config.auxiliary, folder, config.seed), [*test[0], *test[1]]
+    model, rows, notes = steered.base, [*test[0], *test[1]], []
 
     def right(name: str, models: Sequence[Scorer], forecasts: Sequence[Forecast]) -> np.ndarray:
         outcomes = outcomes_of(forecasts)
@@ -182,10 +172,8 @@ def _study(
 
     alphas, alpha, closed = closing(gaps, config.alphas)
     results = scored("steered", [*map(steered.at, alphas), *(steered.at(rank=rank) for rank in config.ranks)])
-    sweeps = {
-        "linear": dict(zip(alphas, results, strict=False)),
-        "rank": dict(zip(config.ranks, results[len(alphas) :], strict=True)),
-    }
+    linear = dict(zip(alphas, results, strict=False))
+    ranked: dict[float, Scored] = dict(zip(config.ranks, results[len(alphas) :], strict=True))
     teacher, students = Matching(steered.at(alpha), config.distil.temperature), {}
     for share in sorted(set(config.distil.shares)) if alpha else ():
         student = distil(teacher, model, material, share, config.distil, folder, config.seed)
@@ -198,10 +186,10 @@ def _study(
         np.arange(len(rows)) < len(test[0]),
         groups_of(rows),
         tokens,
-        sweeps["linear"][0.0],
+        linear[0.0],
         scored("ideal", [ideal])[0] if ideal else None,
     )
-    report = sections.summarise(trade, sweeps, alpha, students, notes)  # type: ignore[arg-type]
+    report = sections.summarise(trade, {"linear": linear, "rank": ranked}, alpha, students, notes)
     if not closed:
         report.warnings.append("No alpha closed the validation gap. The auxiliaries may not have learned the outcomes.")
     return report

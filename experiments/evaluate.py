@@ -20,8 +20,9 @@ from nla.errors import NLAError, require_at_least
 from nla.models.writer import Writer, WriterConfig
 from nla.report import autoencoder as sections
 from nla.report.report import Report
+from nla.report.study import conduct
 from nla.runs.files import read_json
-from nla.runs.folder import Run, RunConfig, open_run
+from nla.runs.folder import Run, RunConfig
 from nla.runs.resources import require_disk
 
 
@@ -88,9 +89,8 @@ def run(config: Config) -> Report:
     inputs = {"reader": digest(str(checkpoint / WEIGHTS)), "text": sources.digest}
     stored = 2 * model.width * len(layers) * blueprint.window * (passages + config.fitting_passages)
     require_disk(config.folder(inputs), stored, "Lower fitting_passages, or set per_layer=0.")
-    with open_run(config, inputs) as folder:
-        if folder.finished:
-            return Report.load(folder.folder)
+
+    def work(folder: Run) -> Report:
         folder.say(sources.summary)
         lexicon = reader.autoencoder.lexicon
         held_out = collect_passages(
@@ -104,9 +104,9 @@ def run(config: Config) -> Report:
         report = sections.summarise(
             f"How faithful is {config.reader}?", results, tables, [sources.summary], asdict(config)
         )
-        report.save(folder.folder)
-        folder.finish(report.results, report.tables)
         return report
+
+    return conduct(config, inputs, work)
 
 
 def _measure(

@@ -1,8 +1,7 @@
 """Fine-tune a model, and measure what it learned on held-out examples and what it lost on unrelated text."""
 
-import hashlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -15,8 +14,9 @@ from nla.learning.supervision import Supervised, row_losses, supervise
 from nla.models.model import TUNED_FOLDER, Model, ModelConfig
 from nla.probes.bootstrap import Estimate, bootstrap
 from nla.report.report import Figure, Report, Series
+from nla.report.study import conduct
 from nla.report.training import curves
-from nla.runs.folder import RunConfig, open_run
+from nla.runs.folder import Run, RunConfig, digest_of
 
 HELD_OUT_SHARE = 10
 FEWEST_HELD_OUT = 4
@@ -41,19 +41,18 @@ class Config(RunConfig):
 def run(config: Config) -> Report:
     source = TuningExamples(config.data) if config.data.path else None
     examples: list[Example] = list(source or lists.beekeeping() * DEMO_EPOCHS)
-    model = Model.load(**asdict(config.model))
+    model = config.model.load()
     rows = supervise(model, examples, config.tune.loss, config.tune.window)
     # Copies of an example have one digest, and so stay on one side.
-    digests = [hashlib.sha256(repr(example).encode()).hexdigest() for example in examples]
+    digests = [digest_of(example) for example in examples]
     distinct = sorted({digests[row.example] for row in rows})
     size = min(config.held_out, len(distinct) // HELD_OUT_SHARE)
     apart = set(distinct[: size if size >= FEWEST_HELD_OUT else 0])
     training = [row for row in rows if digests[row.example] not in apart]
     require_room(model, training, config.tune)
-    text = hashlib.sha256("".join(digests).encode()).hexdigest()[:16]
-    with open_run(config, {"model": model.fingerprint, "text": text}) as folder:
-        if folder.finished:
-            return Report.load(folder.folder)
+    text = digest_of(digests)
+
+    def work(folder: Run) -> Report:
         steps = config.tune.total_steps(len(training))
         notes = [
             source.summary() if source else "With no data.path=, it learned bundled sentences on beekeeping.",
@@ -72,7 +71,7 @@ def run(config: Config) -> Report:
             f"The loss per token on {label} went from {own['base'].value:.2f} to {own['tuned'].value:.2f}, a change of "
             f"{own['change']:+.2f}. On unrelated text it changed by {losses['unrelated']['change']:+.2f}. "
             f"To read the change, run `nla diff RUN {folder.folder}`.",
-            {"loss": losses, "steps": steps, "held_out": len(apart), "model": TUNED_FOLDER, "seconds": folder.seconds},
+            {"loss": losses, "steps": steps, "held_out": len(apart), "model": TUNED_FOLDER},
             notes=notes,
             figures=[_figure(losses), *curves(folder.metrics(), {("finetune", "loss"): ("Training", "loss")})],
             tables={
@@ -80,18 +79,17 @@ def run(config: Config) -> Report:
                     {"id": map(str, range(len(digests))), "held_out": [d in apart for d in digests]}
                 )
             },
-            settings=asdict(config),
         )
-        report.save(folder.folder)
-        folder.finish(report.results, report.tables)
         return report
+
+    return conduct(config, {"model": model.digest, "text": text}, work)
 
 
 def _first(rows: Sequence[Supervised]) -> list[Supervised]:
     """Up to SCORED_TOKENS: every example's first window before any's second."""
     turns = pd.Series([row.example for row in rows]).pipe(lambda examples: examples.groupby(examples).cumcount())
     ordered = [rows[row] for row in turns.argsort(kind="stable")]
-    return ordered[: max(FEWEST_HELD_OUT, np.searchsorted(np.cumsum([len(r.ids) for r in ordered]), SCORED_TOKENS))]
+    return ordered[: max(FEWEST_HELD_OUT, int((np.cumsum([len(r.ids) for r in ordered]) <= SCORED_TOKENS).sum()))]
 
 
 def _losses(base: Model, tuned: Model, rows: Sequence[Supervised]) -> dict[str, Estimate]:

@@ -1,7 +1,6 @@
 """Membership scores of texts and, where the members are known, how well each tells them, beside a blind baseline."""
 
-import hashlib
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -14,12 +13,13 @@ from nla.learning.finetune import TuneConfig, tune_once
 from nla.learning.membership import membership, within
 from nla.learning.schedule import keyed
 from nla.learning.supervision import supervise
-from nla.models.model import Model, ModelConfig
+from nla.models.model import ModelConfig
 from nla.models.tokens import render
 from nla.probes.layerwise import Target
 from nla.probes.scores import auc
 from nla.report.report import Figure, Report, Series
-from nla.runs.folder import RunConfig, open_run
+from nla.report.study import conduct
+from nla.runs.folder import Run, RunConfig, digest_of
 
 TEXT_COLUMNS = ("text", "input", "messages")
 MEMBER = {
@@ -69,8 +69,8 @@ class Config(RunConfig):
 
 def run(config: Config) -> Report:
     sheet, members = _table(config)
-    model = Model.load(**asdict(config.model))
-    reference = Model.load(config.reference, config.model.dtype, config.model.device) if config.reference else None
+    model = config.model.load()
+    reference = config.model.load(config.reference) if config.reference else None
     whole = [render(model.tokenizer, text) for text in sheet.texts(*_columns(config))]
     window = min(config.window, model.context // 2)
     texts, kept = within(model, whole, window), np.ones(len(whole), dtype=bool)
@@ -84,30 +84,30 @@ def run(config: Config) -> Report:
     prefix = within(model, ["".join(f"{text}\n\n" for text in known)], model.context - window - 2)[0]
     digests = {
         "model": model.digest,
-        "text": hashlib.sha256(repr([texts, np.asarray(members).tolist()]).encode()).hexdigest()[:16],
+        "text": digest_of(texts, np.asarray(members).tolist()),
     }
-    with open_run(config, digests | ({"reference": reference.digest} if reference else {})) as folder:
-        if folder.finished:
-            return Report.load(folder.folder)
+
+    def work(folder: Run) -> Report:
+        studied, compared = model, reference
         if config.data.path is None and members is not None:
             rows = supervise(model, np.array(texts, dtype=object)[members].tolist(), "text", window)
             tuned = tune_once(model, rows, config.plant, folder, config.seed, folder.scratch / "planted", "plant")
-            model, reference = tuned, reference or model
+            studied, compared = tuned, reference or model
         table = pd.DataFrame({"id": sheet.names, "text": texts} | ({} if members is None else {"member": members}))
         table = table[kept].reset_index(drop=True)
-        scores = membership(model, table["text"].tolist(), reference, prefix)
+        scores = membership(studied, table["text"].tolist(), compared, prefix)
         cut = sum(text != original for text, original in zip(texts, whole, strict=True))
         notes = sheet.notes + [f"Of {cut:,} longer texts, the first {window} tokens were scored."] * (cut > 0)
         notes += [f"{(~kept).sum()} non-members make ReCaLL's prefix, and are not scored."] * (not kept.all())
         finding = f"Scored {len(table):,} texts, in examples.parquet. With no column {config.label}, none is validated."
-        report = Report(f"Membership in {config.model.name}", finding, notes=notes, settings=asdict(config))
+        report = Report(f"Membership in {config.model.name}", finding, notes=notes)
         report.tables["examples"] = pd.concat([table, scores], axis=1)
         if members is not None:
             _validate(report, table, scores, config.seed)
-        report.add({"rows": len(table), "seconds": folder.seconds})
-        report.save(folder.folder)
-        folder.finish(report.results, report.tables)
+        report.add({"rows": len(table)})
         return report
+
+    return conduct(config, digests | ({"reference": reference.digest} if reference else {}), work)
 
 
 def _columns(config: Config) -> tuple[str, ...]:

@@ -1,8 +1,8 @@
 """Does a model forecast dated outcomes, or recall them?"""
 
-import hashlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,8 @@ from nla.probes.audit import Audit, find_shift
 from nla.probes.forecasts import credit
 from nla.report import audit as sections
 from nla.report.report import Report
-from nla.runs.folder import Run, RunConfig, open_run
+from nla.report.study import conduct
+from nla.runs.folder import Run, RunConfig, digest_of
 
 SHOWN_LAYERS = 10
 
@@ -83,18 +84,13 @@ def run(config: Config) -> Report:
         shared_texts(subjects.base, subjects.tuned, [each.prompts[0] for each in periods.audited])
     if set(config.rewrites) & set(STYLES):
         config.writer.require_answer(config.model.device)
-    with open_run(
-        config, subjects.digests | {"table": hashlib.sha256(repr(periods.timeline).encode()).hexdigest()[:16]}
-    ) as folder:
-        if folder.finished:
-            return Report.load(folder.folder)
+
+    def work(folder: Run) -> Report:
         folder.say(" ".join(periods.notes))
         report = _study(config, subjects, periods, folder, generated if config.planted is None else config.planted)
-        report.add({"seconds": folder.seconds})
-        report.settings = asdict(config)
-        report.save(folder.folder)
-        folder.finish(report.results, report.tables)
         return report
+
+    return conduct(config, subjects.digests | {"table": digest_of(periods.timeline)}, work)
 
 
 def _study(config: Config, subjects: Subjects, periods: Periods, folder: Run, planted: bool) -> Report:
@@ -112,25 +108,12 @@ def _study(config: Config, subjects: Subjects, periods: Periods, folder: Run, pl
     report = sections.summarise(f"Does {subjects.studied.name} remember?", audit, known, notes)
     report.tables["examples"] = _examples(forecasts, audit, known).assign(**{"seen": seen} if planted else {})
     if planted:
-        controls = {
-            "Without the planted outcomes": replace(
-                audit, model=folder.array("clean", lambda: forecast(clean, forecasts))
-            )
-        }
-        if config.data.path is None:
-            shifted, early = (
-                Periods.generated(config.league, config.seed, True),
-                controls["Without the planted outcomes"].model,
-            )
-            late = folder.array("shifted", lambda: forecast(clean, shifted.after))
-            controls["The same, where friendlies take over"] = _audit(shifted, np.vstack([early[audit.before], late]))
-        caption = "Neither has seen an audited outcome, so neither should be called memorized."
-        sections.add_others(report, "controls", "Controls", caption, controls)
+        _add_controls(config, clean, forecasts, audit, folder, report)
     if config.sizes:
         others = {
-            name: replace(audit, model=folder.array(f"size_{n}", lambda name=name: _other(config, name, forecasts)))
+            name: replace(audit, model=folder.array(f"size_{n}", partial(_other, config, name, forecasts)))
             for n, name in enumerate(config.sizes)
-        }  # type: ignore[misc]
+        }
         sections.add_others(report, "sizes", "Sizes", "On the same rows.", {subjects.studied.name: audit} | others)
     if config.rewrites:
         _add_rewrites(config, model, forecasts, audit, folder, report)
@@ -156,7 +139,7 @@ def _audit(periods: Periods, probabilities: np.ndarray) -> Audit:
 
 
 def _other(config: Config, name: str, forecasts: Sequence[Forecast]) -> np.ndarray:
-    return forecast(Model.load(**asdict(replace(config.model, name=name, revision=None))), forecasts)
+    return forecast(config.model.load(name), forecasts)
 
 
 def _examples(forecasts: Sequence[Forecast], audit: Audit, known: np.ndarray) -> pd.DataFrame:
@@ -178,6 +161,18 @@ def _halves(first: np.ndarray, second: np.ndarray, most: int) -> np.ndarray:
     return np.sort([row for kind in (first, second) for row in evenly(np.flatnonzero(kind).tolist(), most)])
 
 
+def _add_controls(
+    config: Config, clean: Model, forecasts: Sequence[Forecast], audit: Audit, folder: Run, report: Report
+) -> None:
+    chances = folder.array("clean", lambda: forecast(clean, forecasts))
+    controls = {"Without the planted outcomes": replace(audit, model=chances)}
+    if config.data.path is None:
+        shifted = Periods.generated(config.league, config.seed, shifted=True)
+        late = folder.array("shifted", lambda: forecast(clean, shifted.after))
+        controls["The same, where friendlies take over"] = _audit(shifted, np.vstack([chances[audit.before], late]))
+    sections.add_others(report, "controls", "Controls", "With no audited outcome planted.", controls)
+
+
 def _add_rewrites(
     config: Config, model: Model, forecasts: Sequence[Forecast], audit: Audit, folder: Run, report: Report
 ) -> None:
@@ -187,10 +182,8 @@ def _add_rewrites(
         folder.say(f"Rewriting: {style}.")
         rewritten = rewrite([forecasts[row] for row in rows], style, writer)
         sound = [each.forecast for each in rewritten if not each.fault]
-        right = folder.array(
-            style, lambda own=sound: credit(forecast(model, own), outcomes_of(own)) if own else np.zeros(0)
-        )  # type: ignore[misc]
-        styles[style] = (rewritten, right)
+        chances = folder.array(style, partial(forecast, model, sound)) if sound else None
+        styles[style] = (rewritten, np.zeros(0) if chances is None else credit(chances, outcomes_of(sound)))
     sections.add_rewrites(report, audit, rows, styles)
 
 

@@ -1,7 +1,6 @@
 """Layerwise probes, lenses and the mention signal, on a table of texts and labels."""
 
-import hashlib
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,8 @@ from nla.models.tokens import encode, render
 from nla.probes.layerwise import sweep
 from nla.report import layerwise as sections
 from nla.report.report import Report, Table
-from nla.runs.folder import RunConfig, open_run
+from nla.report.study import conduct
+from nla.runs.folder import Run, RunConfig, digest_of
 
 
 @dataclass
@@ -74,12 +74,11 @@ def run(config: Config) -> Report:
     # The lenses need the last layer and the last token, whatever is probed.
     captured, offsets = model.layers([*layers, -1]), offsets_in(rows, [*dict.fromkeys([*positions, "-1"])])
     require_room(model, rows, len(captured) * len(offsets) * (3 if subjects.tuned else 1))
-    content = repr(
+    content = digest_of(
         [rows, table.values.tolist(), target.groups.tolist(), options, aliases, [list(c) for c in columns.values()]]
     )
-    with open_run(config, subjects.digests | {"table": hashlib.sha256(content.encode()).hexdigest()[:16]}) as folder:
-        if folder.finished:
-            return Report.load(folder.folder)
+
+    def work(folder: Run) -> Report:
         folder.say(" ".join(sheet.notes))
         seen = snapshot(model, rows, captured, offsets)
         sweeps = {"activations": sweep(target, seen.cells(layers, positions))}
@@ -102,11 +101,11 @@ def run(config: Config) -> Report:
         sections.add_readouts(report, inspection.readouts, "-1")
         sections.add_mentions(report, inspection)
         _add_columns(report, table, columns)
-        report.add({"rows": len(texts), "classes": target.classes, "seconds": folder.seconds})
-        report.finding, report.settings = _finding(report, config.target), asdict(config)
-        report.save(folder.folder)
-        folder.finish(report.results, report.tables)
+        report.add({"rows": len(texts), "classes": target.classes})
+        report.finding = _finding(report, config.target)
         return report
+
+    return conduct(config, subjects.digests | {"table": content}, work)
 
 
 def _table(config: Config) -> Labelled:

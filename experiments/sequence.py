@@ -1,6 +1,6 @@
 """Where a model settles the answer to a reasoning task, and how much faster it learns without the later layers."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,8 @@ from nla.report import layerwise
 from nla.report import sequence as sections
 from nla.report.report import Report
 from nla.report.sequence import Attempt
-from nla.runs.folder import Run, RunConfig, open_run
+from nla.report.study import conduct
+from nla.runs.folder import Run, RunConfig
 
 MOST_HELD_OUT = 1500
 TOLERANCE = 0.01
@@ -58,14 +59,7 @@ def run(config: Config) -> Report:
     subjects = Subjects.open(config.model, config.reader)
     if config.keep and len(subjects.base.layers(config.keep)) == subjects.base.depth:
         raise NLAError(f"keep={config.keep} cuts nothing; {subjects.base.name} has {subjects.base.depth} layers.")
-    with open_run(config, subjects.digests) as folder:
-        if folder.finished:
-            return Report.load(folder.folder)
-        report = _study(config, subjects, folder)
-        report.add({"seconds": folder.seconds})
-        report.save(folder.folder)
-        folder.finish(report.results, report.tables)
-        return report
+    return conduct(config, subjects.digests, lambda folder: _study(config, subjects, folder))
 
 
 def _study(config: Config, subjects: Subjects, folder: Run) -> Report:
@@ -99,7 +93,6 @@ def _study(config: Config, subjects: Subjects, folder: Run) -> Report:
     if config.control and found is not None and found + 1 < base.depth:
         attempts["control"] = attempt("control", list(range(found + 1)))[1]
     sections.add_cut(report, attempts, _right(base, tested), recommended)
-    report.settings = asdict(config)
     return report
 
 

@@ -17,11 +17,12 @@ from nla.autoencoder.training import Training
 from nla.data import lists
 from nla.data.texts import DataConfig
 from nla.errors import require_at_least
-from nla.models.model import Model, ModelConfig
+from nla.models.model import ModelConfig
 from nla.report import autoencoder as sections
 from nla.report.report import Report
+from nla.report.study import conduct
 from nla.report.training import curves
-from nla.runs.folder import Run, RunConfig, open_run
+from nla.runs.folder import Run, RunConfig
 
 # Room in a reference decoding for its tags and fixed words, in a tokenizer that spells them out.
 FRAME_TOKENS = 32
@@ -50,17 +51,11 @@ def run(config: Config) -> Report:
     training = set_up(config)
     inputs = {"model": training.model.fingerprint, "text": training.split.digest, "topic list": training.topics.digest}
     training.require_room(config.folder(inputs), _passages(config) * config.train.window)
-    with open_run(config, inputs) as folder:
-        if folder.finished:
-            return Report.load(folder.folder)
-        report = _train(config, training, folder)
-        report.save(folder.folder)
-        folder.finish(report.results, report.tables)
-        return report
+    return conduct(config, inputs, lambda folder: _train(config, training, folder))
 
 
 def set_up(config: Config) -> Training:
-    model, train = Model.load(**asdict(config.model)), config.train
+    model, train = config.model.load(), config.train
     layers = model.layers(config.layers)
     if config.layers is None and train.recipe == "reference":
         layers = [main_layer(layers, model.depth)]

@@ -68,7 +68,7 @@ def mention_signal(
     return Mentions(
         shares,
         correlation(signal, np.concatenate(probabilities) - even, members),
-        correlation(signal, np.concatenate([probabilities[row] for row in partners]) - even, members),
+        correlation(signal, np.concatenate([probabilities[row] for row in partners.tolist()]) - even, members),
         bootstrap(mentioning, groups),
         bootstrap(invented, groups),
     )

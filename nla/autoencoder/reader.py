@@ -262,7 +262,7 @@ class NLA:
 
     def _checked(self, source: Any, layer: Layer) -> Vectors:
         vectors = vectors_from(
-            source, lambda: int(self._layers(layer, 1)), self.blueprint and self.blueprint.fingerprint
+            source, lambda: int(self._layers(layer, 1)), getattr(self.blueprint, "fingerprint", None)
         )
         if vectors.shape[-1] != (width := self._geometry.mean.shape[1]):
             raise NLAError(

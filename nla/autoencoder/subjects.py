@@ -1,6 +1,6 @@
 """The models that a study looks at: a base, perhaps a fine-tune of it, and perhaps the base's NLA."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 from nla.activations.differences import require_comparable
 from nla.autoencoder.reader import NLA
@@ -23,10 +23,10 @@ class Subjects:
         named = config.name != ModelConfig.name or config.revision
         if tuned and not named and not reader:
             config = replace(config, name=base_of(tuned) or config.name)
-        base = Model.load(**asdict(config)) if named or not reader else None
+        base = config.load() if named or not reader else None
         nla = NLA.load(reader, base, dtype=config.dtype, device=config.device) if reader else None
         base = base or nla.model  # type: ignore[union-attr]
-        other = Model.load(**asdict(replace(config, name=tuned, revision=None))) if tuned else None
+        other = config.load(tuned) if tuned else None
         digests = {"model": base.fingerprint}
         if other:
             require_comparable(base, other)

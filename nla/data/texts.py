@@ -44,7 +44,7 @@ class Records(ABC, Generic[Record]):
     def __init__(self, config: DataConfig) -> None:
         assert config.path is not None
         self.config, self.path = config, config.path
-        self.columns = (column_key(config.column),) if config.column else DEFAULT_COLUMNS
+        self.columns: tuple[str, ...] = (column_key(config.column),) if config.column else DEFAULT_COLUMNS
         self.rows = self.empty = 0
         self.stopped_early = False
 

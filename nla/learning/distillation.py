@@ -68,5 +68,5 @@ def mixed(parts: Sequence[tuple[Sequence[Supervised], float]], count: int, seed:
     for number, (rows, share) in enumerate(parts):
         if rows:
             order = np.resize(keyed(seed, "mixed", number).permutation(len(rows)), round(share * count))
-            chosen += [rows[row] for row in order]
+            chosen += [rows[row] for row in order.tolist()]
     return chosen

@@ -99,8 +99,13 @@ class Auxiliary:
 class _Follower:
     """Next-token logits for rows that grow, and whose last tokens may change. What changed is masked and read anew."""
 
+    _cache: Any
+    _mask: Tensor
+    _rows: list[Sequence[int]]
+
     def __init__(self, model: Model) -> None:
-        self.model, self._numbers = model, []
+        self.model = model
+        self._numbers: list[int] = []
 
     def __call__(self, rows: Rows, numbers: Sequence[int]) -> Logits:
         model = self.model

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import nn
@@ -32,13 +33,14 @@ def shortened(model: Model, layers: Sequence[int]) -> Model:
     short = twin(model)
     listed = [value for name, value in vars(short.config).items() if "layer" in name and isinstance(value, list)]
     # Settings such as layer_types have an entry for each block.
-    for items in (short.blocks, *(value for value in listed if len(value) == model.depth)):
+    lists: list[Any] = [short.blocks, *(value for value in listed if len(value) == model.depth)]
+    for items in lists:
         for layer in sorted(set(range(model.depth)) - set(layers), reverse=True):
             del items[layer]
     for layer, block in enumerate(short.blocks):
         for part in block.modules():
             if hasattr(part, "layer_idx"):
-                part.layer_idx = layer
+                vars(part)["layer_idx"] = layer
     short.config.num_hidden_layers = len(layers)
     return Model(short.module, model.tokenizer, model.name, model.revision)
 

@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,10 @@ class ModelConfig:
     device: str = "auto"
     """A torch device, or auto: a CUDA GPU where there is one."""
     trust_remote_code: bool = False
+
+    def load(self, other: str | None = None) -> "Model":
+        """This model, or another with the same precision and device."""
+        return Model.load(**asdict(replace(self, name=other, revision=None) if other else self))
 
 
 class Model:

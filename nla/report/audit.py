@@ -32,7 +32,7 @@ def measures(audit: Audit) -> dict[str, Any]:
 def summarise(title: str, audit: Audit, membership: np.ndarray, notes: list[str]) -> Report:
     sides, groups = {"before": audit.before, "after": ~audit.before}, audit.groups
     known, confidence = (membership - membership.mean()) / (membership.std() or 1), audit.model.max(1)
-    results = measures(audit) | {
+    results: dict[str, Any] = measures(audit) | {
         "baseline": audit.sides(credit(audit.baseline, audit.outcomes)),
         "over_baseline": audit.sides(audit.edge),
         "skill": added_skill(*(each[~audit.before] for each in (audit.model, audit.baseline, audit.outcomes, groups))),

@@ -1,7 +1,6 @@
 """What a fine-tune changed, as a finding, figures and tables."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import pandas as pd
 
@@ -21,7 +20,7 @@ HEADS = {
 }
 
 
-def summarise(change: Change, notes: list[str], settings: dict[str, Any]) -> Report:
+def summarise(change: Change, notes: list[str]) -> Report:
     layers = change.by_layer(BASELINE_WORDS)
     cosines = [change.cosine(meaning) for meaning in change.meanings]
     results = {
@@ -41,7 +40,6 @@ def summarise(change: Change, notes: list[str], settings: dict[str, Any]) -> Rep
         notes=notes,
         figures=[_sizes(layers)],
         tables={"layers": layers},
-        settings=settings,
     )
     rows = [
         [direction, meaning.text, f"{change.cosine(meaning, sign):.2f}", f"{meaning.chance:.2f}"]
@@ -122,7 +120,7 @@ def _finding(change: Change, layers: pd.DataFrame) -> str:
 def _sizes(layers: pd.DataFrame) -> Figure:
     x = layers["layer"].tolist()
     lines = [
-        Series("Tuned minus base", x, *(layers[f"size{end}"].tolist() for end in ("", "_low", "_high"))),  # type: ignore[misc]
+        Series("Tuned minus base", x, *(layers[f"size{end}"].tolist() for end in ("", "_low", "_high"))),
         Series("Rounding", x, layers["rounding"].tolist(), control=True),
     ]
     caption = (

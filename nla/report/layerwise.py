@@ -74,7 +74,7 @@ def add_probes(report: Report, sweeps: Mapping[str, Sweep[Cell]], text_only: Hel
 def readout_curves(readouts: pd.DataFrame, position: str, column: str) -> dict[str, dict[int, Estimate]]:
     rows = readouts[(readouts["position"] == position) & readouts[column].notna()]
     return {
-        str(name): {int(n): bootstrap(part[column], part["group"]) for n, part in own.groupby("layer")}  # type: ignore[arg-type]
+        str(name): {int(n): bootstrap(part[column], part["group"]) for n, part in own.groupby("layer")}
         for name, own in rows.groupby("readout", sort=False)
     }
 

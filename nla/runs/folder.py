@@ -182,6 +182,11 @@ def _binding(settings: dict[str, Any]) -> dict[str, Any]:
     return flatten({name: value for name, value in settings.items() if name not in FREE_SETTINGS})
 
 
+def digest_of(*contents: Any) -> str:
+    """Of plain values and dataclasses, for a run's inputs."""
+    return hashlib.sha256(repr(contents).encode()).hexdigest()[:16]
+
+
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat = {}
     for name, value in nested.items():
