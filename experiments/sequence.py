@@ -13,7 +13,7 @@ from nla.autoencoder.subjects import Subjects
 from nla.data.contests import ASKED, CUE, PARTS, TEAMS, contests, ends, one_each, uneven
 from nla.data.examples import Pair
 from nla.errors import NLAError, require_at_least
-from nla.learning.finetune import TuneConfig, tune_once
+from nla.learning.finetune import TuneConfig, step_seconds, tune_once
 from nla.learning.supervision import supervise
 from nla.models.model import TUNED_FOLDER, Model, ModelConfig
 from nla.models.scoring import choose
@@ -92,7 +92,11 @@ def _study(config: Config, subjects: Subjects, folder: Run) -> Report:
             break
     if config.control and found is not None and found + 1 < base.depth:
         attempts["control"] = attempt("control", list(range(found + 1)))[1]
-    sections.add_cut(report, attempts, _right(base, tested), recommended)
+    variants = [
+        replace(config.tune, keep_layers=own.layers if name != "full" else None) for name, own in attempts.items()
+    ]
+    durations = dict(zip(attempts, step_seconds(base, rows, variants), strict=True)) if len(attempts) > 1 else {}
+    sections.add_cut(report, attempts, durations, _right(base, tested), recommended)
     return report
 
 

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ Loss = Callable[[Model, dict[str, Tensor]], Tensor]
 RATES = {"lora": 1e-3, "full": 1e-4}
 # Rows are sorted by length within so many batches, which saves most of the padding and keeps the order random.
 SORTED_BATCHES = 16
+TIMED_TURNS, TIMED_STEPS = 3, 5
 
 
 @dataclass
@@ -138,6 +139,25 @@ def tune_once(
     run.stage(stage, work)
     dtype = "float32" if config.method == "full" else str(model.module.dtype).removeprefix("torch.")
     return fresh[0] if fresh else Model.load(folder, dtype, str(model.device))
+
+
+def step_seconds(model: Model, rows: Sequence[Supervised], configs: Sequence[TuneConfig]) -> list[list[float]]:
+    """The times of the same few steps under each of `configs`. They take turns, since a machine's pace drifts."""
+    seconds: list[list[float]] = [[] for _ in configs]
+    for turn in range(TIMED_TURNS):
+        for own, config in zip(seconds, configs, strict=True):
+            with passing_run() as run:
+                tune(
+                    model,
+                    rows,
+                    replace(config, steps=1 + min(TIMED_STEPS, config.total_steps(len(rows)) // 3 + 1)),
+                    run,
+                    turn,
+                    "timing",
+                )
+                # The first step also starts the trainer.
+                own += np.diff([row["seconds"] for row in run.metrics()]).clip(0.01).tolist()
+    return seconds
 
 
 def save(tuned: Model, folder: Path) -> Model:

@@ -70,6 +70,8 @@ def summarise(
         "distilled": {f"{share:g}": own for share, own in distilled.items()},
     }
     report = Report("", _finding(alpha, base, steered, ideal, distilled), results, notes=notes)
+    if steered["perplexity"].value > 2 * base["perplexity"].value:
+        report.warnings.append("Steering more than doubles the perplexity of general text. Use it on this task alone.")
     measured |= {"distilled": distilled} if distilled else {}
     report.tables["sweep"] = pd.DataFrame(
         {"form": form, "setting": setting}

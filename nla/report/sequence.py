@@ -33,11 +33,6 @@ class Attempt:
     steps: pd.DataFrame
     """The training log."""
 
-    @property
-    def durations(self) -> np.ndarray:
-        """Of each step but the first, which also starts the trainer."""
-        return np.diff(self.steps["seconds"])
-
 
 def task_note(problems: pd.DataFrame) -> str:
     first = problems.iloc[0]
@@ -76,13 +71,18 @@ def add_settling(report: Report, sweep: Sweep[Cell], right: np.ndarray, readouts
     report.figures.insert(2, Figure("Deciding, then formatting", caption, "lines", "layer", "share of problems", lines))
 
 
-def add_cut(report: Report, attempts: Mapping[str, Attempt], untuned: np.ndarray, recommended: str | None) -> None:
+def add_cut(
+    report: Report,
+    attempts: Mapping[str, Attempt],
+    durations: Mapping[str, list[float]],
+    untuned: np.ndarray,
+    recommended: str | None,
+) -> None:
     full = attempts["full"]
     accuracy = {"base": proportion(untuned)} | {name: proportion(own.right) for name, own in attempts.items()}
     others = {name: own for name, own in attempts.items() if name != "full"}
     lost = {name: _lost(full.right, own.right) for name, own in others.items()}
-    timed = others.items() if len(full.steps) > 1 else ()
-    speed = {name: bootstrap([full.durations, own.durations], None, np.divide) for name, own in timed}
+    speed = {name: bootstrap([durations["full"], durations[name]], None, np.divide) for name in others}
     kept = {name: own.layers for name, own in attempts.items()}
     cut = None if recommended is None else len(full.layers) - len(kept[recommended])
     report.add({"accuracy": accuracy, "accuracy_lost": lost, "speed_up": speed, "layers": kept})
