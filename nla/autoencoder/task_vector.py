@@ -41,8 +41,9 @@ def split_task(change: Change, probabilities: np.ndarray, seed: int = 0) -> Task
     texts = [found[0].text if found else "" for found in change.decode(shifts - shifts.mean(0))]
     table = pd.DataFrame({"probability": probabilities, "remainder": texts})
     heads: dict[str, dict[int, Estimate]] = {}
-    if count >= FEWEST_FOR_A_HEAD and probabilities.std() > 0:
-        target = Target(probabilities, [str(passage.ids) for passage in change.passages], classify=False, seed=seed)
+    groups = [str(passage.ids) for passage in change.passages]
+    if len(set(groups)) >= FEWEST_FOR_A_HEAD and probabilities.std() > 0:
+        target = Target(probabilities, groups, classify=False, seed=seed)
         for layer in change.moved:
             centre = tuned[:, layer].mean(0)
             fit = target.fit(

@@ -75,7 +75,9 @@ def add_split(report: Report, split: TaskSplit, predicted: str) -> None:
             Figure("The remainder and the prediction", caption, "lines", "layer", "correlation", lines)
         )
     else:
-        report.notes.append(f"A linear head needs {FEWEST_FOR_A_HEAD} texts or more, with probabilities that differ.")
+        report.notes.append(
+            f"A linear head needs {FEWEST_FOR_A_HEAD} distinct texts or more, with probabilities that differ."
+        )
     shown = pd.concat([examples[examples["remainder"] != ""], examples[examples["remainder"] == ""]])
     rows = [["All: the task vector", "", _said(split.task[:3])]] + [
         [ending(text), f"{chance:.2f}", remainder or _said([])]
