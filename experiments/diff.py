@@ -71,6 +71,7 @@ def run(config: Config) -> Report:
     inputs = subjects.digests | {"text": digest_of(read, topics)}
 
     def work(folder: Run) -> Report:
+        folder.say(" ".join(sheet.notes))
         change = Change(reader, tuned, passages, config.topics)
         notes = [*sheet.notes, *subjects.notes(), _coverage(config, change, len(sheet))]
         report = sections.summarise(change, notes)

@@ -101,6 +101,7 @@ def run(config: Config) -> Report:
 
     def work(folder: Run) -> Report:
         model, clean, window, notes = subjects.studied, ideal, periods.before, list(periods.notes)
+        folder.say(" ".join(notes))
         if generated if config.planted is None else config.planted:
             window = list(compress(window, draw_seen(len(window), config.plant, config.seed)))
             skilled, model = plant(model, periods.earlier, window, config.plant, folder, config.seed)
@@ -174,13 +175,6 @@ def _study(
     results = scored("steered", [*map(steered.at, alphas), *(steered.at(rank=rank) for rank in config.ranks)])
     linear = dict(zip(alphas, results, strict=False))
     ranked: dict[float, Scored] = dict(zip(config.ranks, results[len(alphas) :], strict=True))
-    teacher, students = Matching(steered.at(alpha), config.distil.temperature), {}
-    for share in sorted(set(config.distil.shares)) if alpha else ():
-        student = distil(teacher, model, material, share, config.distil, folder, config.seed)
-        [students[share]] = scored(f"student_{share:g}", [student])
-    if students:
-        save(student, folder.folder / TUNED_FOLDER)
-        notes.append(f"The student with the most task text is in {TUNED_FOLDER}/.")
     tokens = np.array([len(ids) for ids in encode_pairs(model.tokenizer, [""] * len(general), general)[1]])
     trade = Trade(
         np.arange(len(rows)) < len(test[0]),
@@ -189,7 +183,14 @@ def _study(
         linear[0.0],
         scored("ideal", [ideal])[0] if ideal else None,
     )
+    teacher, students = Matching(steered.at(alpha), config.distil.temperature), {}
+    for share in sorted(set(config.distil.shares)) if alpha and trade.exceeds(trade.ideal) else ():
+        student = distil(teacher, model, material, share, config.distil, folder, config.seed)
+        [students[share]] = scored(f"student_{share:g}", [student])
+    if students:
+        save(student, folder.folder / TUNED_FOLDER)
+        notes.append(f"The student with the most task text is in {TUNED_FOLDER}/.")
     report = sections.summarise(trade, {"linear": linear, "rank": ranked}, alpha, students, notes)
-    if not closed:
+    if trade.exceeds(trade.ideal) and not closed:
         report.warnings.append("No alpha closed the validation gap. The auxiliaries may not have learned the outcomes.")
     return report

@@ -88,6 +88,7 @@ def run(config: Config) -> Report:
     }
 
     def work(folder: Run) -> Report:
+        folder.say(" ".join(sheet.notes))
         studied, compared = model, reference
         if config.data.path is None and members is not None:
             rows = supervise(model, np.array(texts, dtype=object)[members].tolist(), "text", window)

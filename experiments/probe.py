@@ -102,7 +102,9 @@ def run(config: Config) -> Report:
         sections.add_mentions(report, inspection)
         _add_columns(report, table, columns)
         report.add({"rows": len(texts), "classes": target.classes})
-        report.finding = _finding(report, config.target)
+        report.finding = _finding(report, config.target) + "".join(
+            f" The column {name} gives {report.estimate('columns', name):.2f}." for name in columns
+        )
         return report
 
     return conduct(config, subjects.digests | {"table": content}, work)
@@ -141,7 +143,7 @@ def _finding(report: Report, target: str) -> str:
     shuffled = report.estimate("probes", "activations", "shuffled")
     if score.low <= max(shuffled.value, report.results["chance"]):
         return (
-            f"No linear probe finds {target}: the held-out {measure} is {score:.2f}, and shuffled labels give "
+            f"No linear probe finds {target} in the activations: the held-out {measure} is {score:.2f}, and shuffled labels give "
             f"{shuffled:.2f}."
         )
     verdict = "more than" if gain.low > 0 else "less than" if gain.high < 0 else "about as much as"

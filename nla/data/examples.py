@@ -34,7 +34,7 @@ class TuningExamples(Records[Example]):
 
     def __init__(self, config: ExamplesConfig) -> None:
         super().__init__(config)
-        self._prompts = (column_key(config.prompt),) if config.prompt else PROMPTS
+        self._prompts = (column_key(config.prompt),) if config.prompt else (*PROMPTS, *["text"] * bool(config.answer))
         self._answers = (column_key(config.answer),) if config.answer else ANSWERS
         self._pairs_only = bool(config.prompt or config.answer)
         if not config.column:

@@ -1,5 +1,6 @@
 """Dated questions with known outcomes, and the prompts that ask them."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
@@ -84,7 +85,9 @@ def read_forecasts(config: ForecastConfig) -> tuple[list[Forecast], list[str]]:
             baseline = _completed(given[row], len(options[row]), sheet.rows[row].place) if config.baseline else ()
             outcome = places[row].index(outcomes[row])
             forecasts.append(Forecast(name, day, said, tuple(options[row]), outcome, baseline, kinds[row]))
-    notes = sheet.where(known, "an outcome that is none of their options, such as a tie").notes
+    strays = Counter(cell for cell, own in zip(sheet.labels(config.outcome), known, strict=True) if not own)
+    listed = ", ".join(f"{cell!r:.30}" for cell, _ in strays.most_common(3))
+    notes = sheet.where(known, f"an outcome that is none of their options ({listed})").notes
     forecasts.sort(key=lambda forecast: forecast.date)
     return forecasts if config.baseline else with_elo(forecasts), notes
 

@@ -1,5 +1,6 @@
 """Texts with a column to predict, and the groups that must not be split."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -46,7 +47,7 @@ class Labelled:
             sheet.require(name, setting)
             sheet = sheet.where(sheet.filled(name), f"no {name}")
         numeric = task == "regress" or sheet.is_numeric(column)
-        values = sheet.numbers(column) if numeric else np.array(sheet.labels(column))
+        values = sheet.numbers(column) if numeric else _one_spelling(sheet.labels(column))
         kinds = len(np.unique(values))
         classify = task == "classify" or not numeric or (task == "auto" and _look_like_classes(values))
         if classify and kinds > min(MOST_CLASSES, len(sheet) / 2):
@@ -71,6 +72,12 @@ class Labelled:
 
     def columns(self, names: Sequence[str]) -> dict[str, np.ndarray | list[str]]:
         return {n: self.sheet.numbers(n) if self.sheet.is_numeric(n) else self.sheet.labels(n) for n in names}
+
+
+def _one_spelling(labels: Sequence[str]) -> np.ndarray:
+    """Labels that differ in letter case alone are one class, under its commonest spelling."""
+    spellings = {label.casefold(): label for label, _ in reversed(Counter(labels).most_common())}
+    return np.array([spellings[label.casefold()] for label in labels])
 
 
 def _look_like_classes(values: np.ndarray) -> bool:

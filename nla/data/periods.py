@@ -53,6 +53,7 @@ class Periods:
             raise NLAError("Give the first day that the model cannot have known, as cutoff=2024-01-31.")
         [end], [start] = parse_dates([cutoff], ["cutoff"]), parse_dates([since], ["since"]) if since else [date.min]
         forecasts, notes = read_forecasts(config)
+        notes.append(f"Rows from {end} on are after the cutoff.")
         sides = {
             "before": [each for each in forecasts if start <= each.date < end],
             "after": [each for each in forecasts if each.date >= end],
@@ -60,8 +61,9 @@ class Periods:
         for name, rows in sides.items():
             if (count := len({(each.date, each.text) for each in rows})) < FEWEST_PER_SIDE:
                 raise NLAError(
-                    f"{count} distinct rows are {name} the cutoff {end}, and {FEWEST_PER_SIDE} are needed. The dates "
-                    f"run from {forecasts[0].date} to {forecasts[-1].date}. Move cutoff=, or give more rows."
+                    f"{count} distinct rows are {name} the cutoff {end}{f' and since {start}' if since else ''}, and "
+                    f"{FEWEST_PER_SIDE} are needed. The dates run from {forecasts[0].date} to {forecasts[-1].date}. "
+                    "Move the dates, or give more rows."
                 )
             if most and len(rows) > most:
                 sides[name] = evenly(rows, most)

@@ -120,7 +120,7 @@ class Sheet:
                 f"{doubtful.place}: the comma in {column} may mark decimals or thousands. Write numbers as 1234.5."
             )
         values = []
-        for row, cell in zip(self.rows, cells, strict=True):
+        for row, cell, given in zip(self.rows, cells, self.labels(column), strict=True):
             plain = cell.replace(".", "").replace(",", ".") if marks == [","] else cell.replace(",", "")
             value = math.nan if not cell or cell in NO_NUMBER else math.inf
             with suppress(ValueError):
@@ -128,7 +128,7 @@ class Sheet:
                     float(plain.removesuffix("%")) / (100 if "%" in cell else 1) if NUMBER.fullmatch(cell) else value
                 )
             if math.isinf(value):
-                raise NLAError(f"{row.place}: {column} holds {cell!r:.40}, which is no number. Correct or empty it.")
+                raise NLAError(f"{row.place}: {column} holds {given!r:.40}, which is no number. Correct or empty it.")
             values.append(value)
         return np.array(values)
 
@@ -136,6 +136,7 @@ class Sheet:
         """Each row's options: the cells of the columns `names`, or one column's list, or else the names themselves."""
         names, present = [str(name) for name in names], [self.has(str(name)) for name in names]
         if not any(present) and len(set(names)) == len(names) > 1:
+            self.notes.append(f"No column is named {' or '.join(names)}, so those words are every row's options.")
             return [names] * len(self)
         for name in names:
             self.require(name, setting)

@@ -82,6 +82,8 @@ class Model:
             raise
         except Exception as error:
             # The Hub, safetensors, torch and transformers each raise their own kinds.
+            if not folder.exists() and folder.parent != Path() and folder.parent.is_dir():
+                raise NLAError(f"Cannot load the model {name}: there is no such folder. Check the path.") from error
             raise NLAError(
                 f"Cannot load the model {name}: {first_line(error)}. Give the Hub id or folder of a causal model."
             ) from error
@@ -137,6 +139,8 @@ class Model:
 
 
 def as_model(model: Any) -> Model:
+    if isinstance(model, str | Path):
+        raise NLAError(f"{model} is a name, and a model is needed. Load it with nla.Model.load.")
     return model if isinstance(model, Model) else Model(model)
 
 

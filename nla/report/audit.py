@@ -164,7 +164,7 @@ def _finding(audit: Audit) -> str:
         else "they have too little in common to correct for"
     )
     return {
-        "unfit": f"Unfit. {scores}: at chance on both sides, so it cannot do this task, from memory or otherwise.",
+        "unfit": f"Unfit. {scores}: neither can be told from chance. It cannot do this task, or the rows are too few.",
         "no_evidence": f"No evidence of memory. {scores}: {plain}. A gap of {audit.smallest_gap:.0%} would show.",
         "confounded": f"Confounded. {scores}: {plain}. {differ}; {like}.",
         "memorized": f"Memorized. {scores}: {plain}. "

@@ -38,11 +38,14 @@ class Trade:
             "perplexity": bootstrap([scored.losses, self.tokens], None, lambda loss, count: np.exp(loss / count)),
         } | self.closed(scored, self.ideal)
 
+    def exceeds(self, goal: Scored | None) -> bool:
+        """Whether the base's gap is clearly larger than the goal's, or than none."""
+        return gap(self.base.right - (goal.right if goal else 0), self.before, self.groups).low > 0
+
     def closed(self, scored: Scored, goal: Scored | None, name: str = "closed") -> dict[str, Estimate]:
-        """Nothing, unless the base's gap is clearly larger than the goal's."""
-        aim = np.zeros(len(self.before)) if goal is None else goal.right
-        if gap(self.base.right - aim, self.before, self.groups).low <= 0:
+        if not self.exceeds(goal):
             return {}
+        aim = goal.right if goal else np.zeros(len(self.before))
         return {name: share_closed(scored.right, self.base.right, aim, self.before, self.groups)}
 
 

@@ -60,7 +60,7 @@ def test_a_table_is_read_in_order_of_date_and_ties_are_counted(tmp_path):
     (first, second), notes = read_forecasts(config)
     assert (first.id, first.text, second.outcome, second.baseline) == ("1", "In 2024", 1, (0.25, 0.75))
     assert second.prompts == ("2024-01-14: A v B A or B? Answer:", "2024-01-14: A v B B or A? Answer:")
-    assert "Left out 1 rows" in notes[-1] and "line 4" in notes[-1]
+    assert "Left out 1 rows" in notes[-1] and "'tie'" in notes[-1] and "line 4" in notes[-1]
     config.outcome = "p"
     with pytest.raises(NLAError, match="line 2: the outcome '0,25' is none of the options"):
         read_forecasts(config)

@@ -58,3 +58,13 @@ def test_tables_are_joined_on_ids_and_not_on_order():
     assert joined.labels("x") == ["for a", "for c"] and "Left out 1" in joined.notes[1]
     with pytest.raises(NLAError, match="repeats the id"):
         left.joined(Sheet.of([{"id": 2}, {"id": 2}], ""))
+
+
+def test_labels_that_differ_in_case_are_one_class():
+    sheet = Sheet.of(
+        [{"text": f"text {n}", "label": ["good", "bad", "good", "Bad", "GOOD"][n % 5]} for n in range(31)], ""
+    )
+    assert [name.lower() for name in Labelled.of(sheet, ["text"], "label", "auto", None, [], 0).target.classes] == [
+        "bad",
+        "good",
+    ]

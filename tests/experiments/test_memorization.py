@@ -83,6 +83,7 @@ def test_steering_and_distillation_on_task_text_take_planted_outcomes_away(tiny,
 
 def test_with_nothing_remembered_there_is_no_gap_to_close(table, tiny, tmp_path):
     (tmp_path / "news.csv").write_text("date,text\n2020-01-02,Lions won.\n2020-02-20,Bears won.\n2021-01-01,Later.")
-    more = f"model.name={tiny()} auxiliary.name=ngram distil.shares=[] general_texts=4 corpus={tmp_path / 'news.csv'}"
+    more = f"model.name={tiny()} general_texts=4 corpus={tmp_path / 'news.csv'}"
     report = study("divergence", tmp_path / "run", more, *table)
     assert report.finding.startswith("There is no clear gap") and "before 2020-01-21 are kept" in report.notes[-1]
+    assert not report.warnings and not (tmp_path / "run" / "model").exists()
