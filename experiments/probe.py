@@ -143,8 +143,8 @@ def _finding(report: Report, target: str) -> str:
     shuffled = report.estimate("probes", "activations", "shuffled")
     if score.low <= max(shuffled.value, report.results["chance"]):
         return (
-            f"No linear probe finds {target} in the activations: the held-out {measure} is {score:.2f}, and shuffled labels give "
-            f"{shuffled:.2f}."
+            f"No linear probe finds {target} in the activations: the held-out {measure} is {score:.2f}, and shuffled "
+            f"labels give {shuffled:.2f}."
         )
     verdict = "more than" if gain.low > 0 else "less than" if gain.high < 0 else "about as much as"
     return (

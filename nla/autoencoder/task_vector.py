@@ -20,7 +20,7 @@ class TaskSplit:
     task: list[Meaning]
     remainders: list[str]
     shared: dict[int, Estimate]
-    """The task vector's share of the differences' summed squares, by layer."""
+    """The task vector's share of the summed squares, by layer; of unit vectors, or one outlier would be all."""
     heads: dict[str, dict[int, Estimate]]
     """By layer, the correlation of the probability with a head's reading of held-out examples. It is fitted to the
     `tuned` activations, and applied to those, to the `remainder` and to the `base`; `shuffled` is the remainder
@@ -33,11 +33,9 @@ def split_task(change: Change, probabilities: np.ndarray, seed: int = 0) -> Task
     shifts, differences = shift(tuned, base), tuned - base
     remainders, count = differences - differences.mean(0), len(differences)
     # An example is left out of the task vector that it is compared with, or few examples would share much by chance.
-    left = remainders.square().sum(-1) * (count / max(count - 1, 1)) ** 2
-    shared = {
-        layer: bootstrap([left[:, layer], differences[:, layer].square().sum(-1)], None, lambda own, all: 1 - own / all)
-        for layer in change.moved
-    }
+    left = (shifts - shifts.mean(0)).square().sum(-1) * (count / max(count - 1, 1)) ** 2
+    whole = shifts.square().sum(-1).clamp(min=1e-20)
+    shared = {n: bootstrap([left[:, n], whole[:, n]], None, lambda own, all: 1 - own / all) for n in change.moved}
     texts = [found[0].text if found else "" for found in change.decode(shifts - shifts.mean(0))]
     table = pd.DataFrame({"probability": probabilities, "remainder": texts})
     heads: dict[str, dict[int, Estimate]] = {}

@@ -138,5 +138,5 @@ def _finding(alpha: float, base: dict, steered: dict, ideal: dict | None, distil
         f"{steered['lost_after']:.1%}, and perplexity goes from {base['perplexity'].value:.1f} to "
         f"{steered['perplexity'].value:.1f}."
     )
-    kept = [f"{own['kept'].value:.0%} with {share:.0%}" for share, own in distilled.items() if "kept" in own]
-    return finding + (f" Of that forgetting, distillation keeps {', '.join(kept)} task text." if kept else "")
+    kept = [f"{own['kept'].value:.0%} with {share:.0%} task text" for share, own in distilled.items() if "kept" in own]
+    return finding + (f" Of that forgetting, distillation keeps {', '.join(kept)}." if kept else "")

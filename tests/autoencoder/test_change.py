@@ -95,7 +95,10 @@ def test_the_remainder_carries_a_planted_prediction_and_no_other(reader):
     planted = split_task(change, (own / own.std()).sigmoid().numpy())
     none = split_task(change, np.random.default_rng(0).random(len(own)))
     assert planted.heads["remainder"][2].low > 0.9 and none.heads["remainder"][2].low < 0.1
-    assert planted.shared[2].value == pytest.approx(float(1 - own.var() / (own.square().mean() + 1)), abs=0.02)
+    units = torch.nn.functional.normalize(change.differences.last[:, :, 2], dim=-1).diff(dim=0)[0]
+    assert planted.shared[2].value == pytest.approx(
+        float(1 - units.var(0).sum() / units.square().sum(1).mean()), abs=0.02
+    )
 
 
 def test_added_tokens_are_fine_and_a_chat_is_rendered_once(reader):
