@@ -11,18 +11,12 @@ from nla.data.forecasts import Forecast
 
 Write = Callable[[Sequence[str]], list[str]]
 
-EXAMPLE = "Round 3 in Lyon: Norway, who won 4 of their last 5, play Chile, who won 2."
-# A small writer follows one example far better than an instruction alone.
+# Given an example, a small writer copies it or the preview. Given its first words, it finds its own.
 STYLES = {
-    "podcast": (
-        "as a podcast's host would say it",
-        "So, folks, round 3 in Lyon, and we've got Norway, who won 4 of their last 5, up against Chile, who won 2.",
-    ),
-    "sport": (
-        "in the terms of basketball",
-        "Round 3 tips off on the court in Lyon: Norway, who won 4 of their last 5, shoot hoops with Chile, who won 2.",
-    ),
+    "podcast": 'as the host of a podcast would say it. Begin with "Hey folks, coming up we have"',
+    "sport": 'as if it were a basketball game. Begin with "Tonight on the basketball court"',
 }
+FEWEST_NEW_WORDS = 3
 REWRITES = ("mask", *STYLES)
 QUOTATION = re.compile(r'\s*(?:"[^"]*\s[^"]*"|“[^”]*\s[^”]*”)')
 NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
@@ -46,13 +40,11 @@ def rewrite(forecasts: Sequence[Forecast], style: str, write: Write | None = Non
     if style == "mask":
         return [Rewritten(each, "") for each in masked(forecasts)]
     assert write is not None
-    manner, example = STYLES[style]
     sources = [QUOTATION.sub("", each.text).strip() if style == "podcast" else each.text for each in forecasts]
-    request = f"Rewrite the preview {manner}. Keep every name and number. Do not say who wins."
-    texts = write(
-        [f"{request}\n\nPreview: {EXAMPLE}\nRewrite: {example}\n\nPreview: {each}\nRewrite:" for each in sources]
+    request = (
+        f"Retell that match preview just as briefly, {STYLES[style]}. Keep every name and number. Predict nothing."
     )
-    cleaned = [" ".join(text.removeprefix("Rewrite:").replace('"', "").split()) for text in texts]
+    cleaned = [" ".join(text.replace('"', "").split()) for text in write([f"{each}\n\n{request}" for each in sources])]
     return [
         Rewritten(replace(each, text=text), fault(source, text, each.options))
         for each, source, text in zip(forecasts, sources, cleaned, strict=True)
@@ -72,7 +64,8 @@ def fault(source: str, text: str, options: Sequence[str]) -> str:
         return "adds an outcome"
     if any(not _names(text, word) for word in _proper(without_dates(source), opening=False)):
         return "drops a name"
-    return "unchanged" if WORD.findall(text.casefold()) == WORD.findall(source.casefold()) else ""
+    new = set(WORD.findall(text.casefold())) - set(WORD.findall(source.casefold()))
+    return "copies the preview" if len(new) < FEWEST_NEW_WORDS else ""
 
 
 def masked(forecasts: Sequence[Forecast]) -> list[Forecast]:

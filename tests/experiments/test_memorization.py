@@ -39,7 +39,7 @@ def test_a_planted_model_is_flagged_and_its_controls_are_not(trained, tmp_path):
 
 
 def test_a_users_table_sizes_and_an_endpoints_rewrites(table, tiny, tuned_run, endpoint, tmp_path):
-    endpoint.answer = lambda prompt: "Folks, " + prompt.rpartition("Preview: ")[2].removesuffix("\nRewrite:")
+    endpoint.answer = lambda prompt: "Hey folks, we have " + prompt.splitlines()[0]
     writer = f"rewrites=podcast rewritten=10 writer.url={endpoint.url} writer.model=any"
     report = study("memorization", tmp_path / "run", f"tuned={tuned_run} sizes={tiny('gpt2')}", writer, *table)
     assert report.results["verdict"] == "unfit" and report.results["rows"] == {"before": 60, "after": 60}

@@ -25,6 +25,7 @@ def test_masking_hides_names_and_dates_and_keeps_the_outcome_on_its_side():
         ("In Cape Town it's India against South Africa, with 4 wins.", "drops a number"),
         ("In Cape Town it's India against South Africa, with 4 wins in 5 and 300 runs.", "adds a number"),
         ("In Cape Town India beat South Africa, with 4 wins in 5.", "adds an outcome"),
+        ("Preview: In Cape Town, South Africa (4 wins in 5) host India.", "copies the preview"),
         ("It's India against South Africa, with 4 wins in 5.", "drops a name"),
     ],
 )
