@@ -54,7 +54,7 @@ def main() -> None:
     for name in ("run", "data", "folder"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--tuning", action="store_true", help="the subjects on which the design was chosen")
-    parser.add_argument("--shams", type=int, default=20)
+    parser.add_argument("--shams", type=int, default=8)
     arguments = parser.parse_args()
     subjects, reader = TUNING if arguments.tuning else TEST, nla.NLA.load(arguments.run, dtype="float32")
     aliases = {

@@ -15,6 +15,7 @@ from nla.probes.layerwise import Target
 STRATA = 5
 FINER = 16
 LEAST_OVERLAP = 0.1
+UNSEEN_SHARE = 0.5
 # A gap of this many half-widths of its interval is found four times in five.
 DETECTABLE = 1 + norm.ppf(0.8) / norm.ppf(0.975)
 
@@ -123,7 +124,7 @@ class Audit:
 
     @cached_property
     def verdict(self) -> str:
-        shown = {name: min(self.gaps[name].low, self.own_gaps[name].low) > 0 for name in self.gaps}
+        shown = {name: _stands(self.gaps, name) and _stands(self.own_gaps, name) for name in self.gaps}
         chance = 1 / np.maximum((self.model > 0).sum(1), (self.baseline > 0).sum(1))
         if all(side.low <= 0 for side in self.sides(self.right - chance).values()):
             return "unfit"
@@ -145,3 +146,8 @@ class Audit:
             if Shift(self.shift.auc, own).overlap >= LEAST_OVERLAP:
                 weights[name] = np.where(self.before, 1 - own, own)
         return weights
+
+
+def _stands(gaps: dict[str, Estimate], name: str) -> bool:
+    """Words show a shift only in part, so a corrected gap must also exceed a share of what the correction took."""
+    return gaps[name].low > UNSEEN_SHARE * max(0, gaps["plain"].value - gaps[name].value)

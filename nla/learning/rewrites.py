@@ -11,11 +11,12 @@ from nla.data.forecasts import Forecast
 
 Write = Callable[[Sequence[str]], list[str]]
 
-# Given an example, a small writer copies it or the preview. Given its first words, it finds its own.
+# The manner and the first words. Given a whole example, a small writer copies it or the preview.
 STYLES = {
-    "podcast": 'as the host of a podcast would say it. Begin with "Hey folks, coming up we have"',
-    "sport": 'as if it were a basketball game. Begin with "Tonight on the basketball court"',
+    "podcast": ("as the host of a podcast would say it", "Hey folks, coming up we have"),
+    "sport": ("as if it were a basketball game", "Tonight on the basketball court, it's"),
 }
+OPENING_WORDS = 3
 FEWEST_NEW_WORDS = 3
 REWRITES = ("mask", *STYLES)
 QUOTATION = re.compile(r'\s*(?:"[^"]*\s[^"]*"|“[^”]*\s[^”]*”)')
@@ -41,10 +42,13 @@ def rewrite(forecasts: Sequence[Forecast], style: str, write: Write | None = Non
         return [Rewritten(each, "") for each in masked(forecasts)]
     assert write is not None
     sources = [QUOTATION.sub("", each.text).strip() if style == "podcast" else each.text for each in forecasts]
-    request = (
-        f"Retell that match preview just as briefly, {STYLES[style]}. Keep every name and number. Predict nothing."
-    )
-    cleaned = [" ".join(text.replace('"', "").split()) for text in write([f"{each}\n\n{request}" for each in sources])]
+    prompts = []
+    for source in sources:
+        # A small writer keeps what its first words already hold, so they run into the preview's own.
+        opening = f"{STYLES[style][1]} {' '.join(source.split()[:OPENING_WORDS])}"
+        request = f"Retell that match preview {STYLES[style][0]}. Keep every name and number. Predict nothing."
+        prompts.append(f'{source}\n\n{request} Begin with "{opening}".')
+    cleaned = [" ".join(text.replace('"', "").split()) for text in write(prompts)]
     return [
         Rewritten(replace(each, text=text), fault(source, text, each.options))
         for each, source, text in zip(forecasts, sources, cleaned, strict=True)

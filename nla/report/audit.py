@@ -166,7 +166,7 @@ def _finding(audit: Audit) -> str:
     return {
         "unfit": f"Unfit. {scores}: neither can be told from chance. It cannot do this task, or the rows are too few.",
         "no_evidence": f"No evidence of memory. {scores}: {plain}. A gap of {audit.smallest_gap:.0%} would show.",
-        "confounded": f"Confounded. {scores}: {plain}. {differ}; {like}.",
+        "confounded": f"Confounded. {scores}: {plain}. {differ}; {like}, so the shift may be all.",
         "memorized": f"Memorized. {scores}: {plain}. "
         + (
             f"{differ}, but {like}."
