@@ -81,9 +81,6 @@ class Sheet:
         note = f"Left out {len(left):,} rows with {reason}; the first is {left[0].place}."
         return Sheet(*self._at(np.flatnonzero(kept)), [*self.notes, note])
 
-    def take(self, rows: Sequence[int] | np.ndarray, note: str = "") -> "Sheet":
-        return Sheet(*self._at(rows), [*self.notes, *filter(None, [note])])
-
     def joined(self, other: "Sheet") -> "Sheet":
         """With the columns of the other's row of the same id. Where both have a column, this one's stands."""
         partners: dict[str, Row] = {}
