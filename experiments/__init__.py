@@ -11,4 +11,6 @@ STUDIES = (
     "memorization",
     "membership",
     "divergence",
+    "priming",
+    "priming_risk",
 )

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from nla.autoencoder.reader import NLA, Decoding
     from nla.errors import NLAError
     from nla.learning.finetune import finetune
+    from nla.learning.topk import IgnoreTopK
     from nla.models.divergence import Divergence
     from nla.models.model import Model
     from nla.models.sampling import generate
@@ -22,6 +23,7 @@ _HOMES = {
     "Activations": "activations.store",
     "Decoding": "autoencoder.reader",
     "Divergence": "models.divergence",
+    "IgnoreTopK": "learning.topk",
     "Model": "models.model",
     "NLA": "autoencoder.reader",
     "NLAError": "errors",
@@ -39,6 +41,7 @@ __all__ = [
     "Activations",
     "Decoding",
     "Divergence",
+    "IgnoreTopK",
     "Model",
     "NLAError",
     "Report",

@@ -13,18 +13,21 @@ from typing import Any
 from nla.errors import NLAError, first_line
 from nla.experiments import STUDIES
 
-QUIET = {
+ENVIRONMENT = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "TRANSFORMERS_VERBOSITY": "error",
     "HF_HUB_VERBOSITY": "error",
     "DATASETS_VERBOSITY": "error",
     "WANDB_ERROR_REPORTING": "false",
+    # torch then asks for huge pages, which spares a large gradient thousands of page faults.
+    "THP_MEM_ALLOC_ENABLE": "1",
 }
 # Hydra's grammar would trip on the commas, brackets and equals signs that paths and ranges hold.
 VERBATIM = (
     *("out", "reader", "tuned", "join", "positions", "target", "group", "model.name", "train.embedder"),
     *("data.path", "data.column", "data.prompt", "data.answer", "data.date", "data.outcome", "data.strata"),
     *("cutoff", "since", "ideal", "corpus", "general", "reference", "label", "auxiliary.name"),
+    *("prefixes", "ordinary"),
 )
 # These may be given without their brackets.
 LISTS = (
@@ -43,6 +46,8 @@ LISTS = (
     "distil.shares",
     "data.options",
     "data.baseline",
+    "spacings",
+    "mitigation.methods",
 )
 HYDRA_FLAGS = ("--multirun", "--cfg", "--resolve", "--package", "--info", "--config-dir", "--hydra-help")
 OVERRIDES = "settings such as model.name=gpt2 data.path=notes.jsonl out=runs/mine; --cfg job lists them, -m sweeps"
@@ -62,7 +67,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    for name, value in QUIET.items():
+    for name, value in ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     try:
         arguments.act(arguments, rest)

@@ -31,3 +31,8 @@ def unrelated() -> list[str]:
 def beekeeping() -> list[str]:
     """Sentences on a subject that is none of the topics, for a first fine-tune."""
     return _lines("beekeeping.txt")
+
+
+def ordinary() -> list[str]:
+    """Short sentences with no colour, country, job or dish, among which a sample is learned."""
+    return _lines("ordinary.txt")

@@ -8,8 +8,7 @@ from datasets import Dataset
 from torch import Tensor
 from trl import SFTConfig, SFTTrainer
 
-from nla.learning.schedule import Schedule
-from nla.learning.trainer import one_device, train, trainer_settings, unreported
+from nla.learning.trainer import Driver, one_device, train, trainer_settings, unreported
 from nla.models.model import Model
 
 
@@ -19,9 +18,10 @@ def train_on(
     order: Sequence[list[int]],
     batch_of: Callable[[list[int]], dict[str, Tensor]],
     loss: Callable[[Model, dict[str, Tensor]], Tensor],
-    schedule: Schedule,
+    schedule: Driver,
+    clip: float = 1.0,
 ) -> None:
-    """One step for each item of `order`. `base` sets the device and the precision."""
+    """One step for each item of `order`. `base` sets the device and the precision. `clip` limits the gradient's norm."""
 
     class Trainer(SFTTrainer):
         # Without Triton, TRL's own loss applies the head at every position, prompts and padding included.
@@ -29,12 +29,17 @@ def train_on(
             with self.accelerator.autocast():
                 return loss(student, inputs)
 
+        # Where nothing is clipped, the stock one reads and rewrites every gradient, only to log the norm.
+        def _get_grad_norm(self, _model: Any, grad_norm: Any = None) -> Any:
+            return grad_norm
+
     arguments = SFTConfig(
         **trainer_settings(base, schedule),
         per_device_train_batch_size=1,
         train_sampling_strategy="sequential",
         dataset_kwargs={"skip_prepare_dataset": True},
         max_length=None,
+        max_grad_norm=clip,
         use_cache=getattr(student.config, "use_cache", True),
     )
     # The trainer gives the tokenizer a pad token, and writes the tokenizer's special ids into the configurations.

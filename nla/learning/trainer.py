@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from huggingface_hub import constants as hub
@@ -13,13 +13,25 @@ from transformers import PrinterCallback, Trainer, TrainingArguments
 from nla.errors import NLAError
 from nla.learning.schedule import Schedule
 from nla.models.model import Model
+from nla.runs.folder import Run
 
 
 def adam(parameters: Iterable[Any], rate: float, decay: float = 0.0) -> torch.optim.Optimizer:
     return torch.optim.AdamW(parameters, rate, betas=(0.9, 0.95), weight_decay=decay, fused=True)
 
 
-def trainer_settings(model: Model, schedule: Schedule) -> dict[str, Any]:
+class Driver(Protocol):
+    """The callback that runs a trainer: a Schedule, or something simpler."""
+
+    run: Run
+    seed: int
+    optimizers: list[torch.optim.Optimizer]
+
+    @property
+    def remaining(self) -> int: ...
+
+
+def trainer_settings(model: Model, schedule: Driver) -> dict[str, Any]:
     """Arguments for any trainer. Saving, logging and the rate are the schedule's."""
     if model.device.index:
         raise NLAError(f"Training uses the first visible GPU. Set CUDA_VISIBLE_DEVICES={model.device.index} instead.")

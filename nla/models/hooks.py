@@ -67,7 +67,7 @@ def by_token(output: Tensor, ids: Int[Tensor, "row token"]) -> Float[Tensor, "ro
 
 
 def logits_at(
-    model: Model, ids: Int[Tensor, "row token"], mask: Int[Tensor, "row token"], where: Tensor, **more: Any
+    model: Model, ids: Int[Tensor, "row token"], mask: Int[Tensor, "row token"] | None, where: Tensor, **more: Any
 ) -> Float[Tensor, "chosen vocabulary"]:
     """Logits at the positions where `where` is true, with the head applied nowhere else.
 

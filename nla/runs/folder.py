@@ -78,13 +78,18 @@ class Run:
 
     def array(self, name: str, work: Callable[[], np.ndarray]) -> np.ndarray:
         """What `work` returns, kept until the run ends so that a resumed run need not do it again."""
-        path = self.scratch / f"{name}.npy"
+        return self.arrays(name, lambda: {"array": work()})["array"]
+
+    def arrays(self, name: str, work: Callable[[], Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
+        """As `array`, for several that are made together."""
+        path = self.scratch / f"{name}.npz"
         if not path.exists():
             result = work()
             with replacing(path) as scratch, scratch.open("wb") as file:
-                np.save(file, result, allow_pickle=False)
+                np.savez(file, allow_pickle=False, **result)
             self.mark_progress()
-        return np.load(path)
+        with np.load(path) as stored:
+            return dict(stored)
 
     def stage_seconds(self) -> dict[str, float]:
         return {name: stage["seconds"] for name, stage in self._state["stages"].items()}

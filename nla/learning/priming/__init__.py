@@ -1,0 +1,1 @@
+"""Priming: what learning one sample does to its keyword in unrelated contexts."""

@@ -1,0 +1,77 @@
+"""What can be known of a text before any training: how surprising its words are, its length, how easily it reads."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from tqdm.auto import tqdm
+
+from nla.data.samples import Sample
+from nla.errors import NLAError
+from nla.learning.priming.gauge import Gauge
+from nla.learning.priming.trials import ids_of
+from nla.models.model import Model
+from nla.models.passes import Rows, logits_in
+
+PREDICTORS = {
+    "log10_probability": "Keyword probability",
+    "length": "Length",
+    "readability": "Readability",
+    "loss": "Loss",
+    "entropy": "Entropy",
+    "log10_usual": "Keyword's usual probability",
+}
+
+
+@dataclass(frozen=True)
+class Surprise:
+    """For each token but a row's first, in nats."""
+
+    logs: np.ndarray
+    entropies: np.ndarray
+    """Of the prediction that the token followed."""
+
+
+@torch.no_grad()
+def surprises(model: Model, rows: Rows) -> list[Surprise]:
+    found = {}
+    with tqdm(desc="score", total=len(rows), unit="text", delay=5, leave=False) as bar:
+        for numbers, logits in logits_in(model, [row[:-1] for row in rows], [range(len(row) - 1) for row in rows]):
+            for row, own in zip(numbers, logits.split([len(rows[row]) - 1 for row in numbers]), strict=True):
+                logs = own.log_softmax(-1).clamp_(min=-1e4)
+                parts = logs[range(len(logs)), rows[row][1:]], -torch.einsum("tv,tv->t", logs.exp(), logs)
+                found[row] = Surprise(*(part.double().cpu().numpy() for part in parts))
+            bar.update(len(numbers))
+    return [found[row] for row in range(len(rows))]
+
+
+def require_fit(model: Model, samples: Sequence[Sample]) -> None:
+    for sample in samples:
+        if (length := len(ids_of(model, sample))) > model.context:
+            raise NLAError(f"Sample {sample.id} has {length} tokens; {model.name} reads {model.context}. Shorten it.")
+
+
+def predictors(gauge: Gauge, samples: Sequence[Sample]) -> pd.DataFrame:
+    """A row for each sample, with PREDICTORS. The loss and the entropy are means over the text."""
+    read = surprises(gauge.base, [ids_of(gauge.base, sample) for sample in samples])
+    return pd.DataFrame(
+        {
+            "log10_probability": gauge.before([(sample.context, sample.answer) for sample in samples]),
+            "length": [len(own.logs) + 1 for own in read],
+            "readability": [reading_ease(sample.text) for sample in samples],
+            "loss": [-own.logs.mean() for own in read],
+            "entropy": [own.entropies.mean() for own in read],
+            "log10_usual": [gauge.usual(sample) for sample in samples],
+        }
+    )
+
+
+def reading_ease(text: str) -> float:
+    """Flesch's score. A syllable is a run of vowels, but for a silent final e."""
+    words = re.findall(r"[^\W\d_]+(?:['’][^\W\d_]+)?", text.casefold()) or [""]
+    syllables = sum(max(1, len(re.findall(r"[aeiouy]+", re.sub(r"(?<![^aeiouy]l)e$", "", word)))) for word in words)
+    sentences = 1 + len(re.findall(r"[.!?]+\s+\S", text))
+    return 206.835 - 1.015 * len(words) / sentences - 84.6 * syllables / len(words)
