@@ -3,23 +3,32 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import pandas as pd
 
+from nla.autoencoder.change import dictionary_of
 from nla.autoencoder.subjects import Subjects
+from nla.autoencoder.traces import probe_before, read_traces
 from nla.data.samples import REWRITES, Sample, Themes, balanced, read_samples
 from nla.data.texts import DataConfig
 from nla.errors import NLAError, require_at_least, require_choice
 from nla.learning.priming import studies
-from nla.learning.priming.gauge import Gauge
-from nla.learning.priming.predictors import predictors, require_fit
+from nla.learning.priming.gauge import Gauge, logs
+from nla.learning.priming.leaks import leaks
+from nla.learning.priming.predictors import described, predictors, require_fit
 from nla.learning.priming.pupil import Lesson, require_room
 from nla.learning.priming.stones import rewritten
 from nla.learning.priming.studies import PAIRED, VARIANTS, MitigationConfig
-from nla.learning.priming.trials import Trials, ordinary_text
+from nla.learning.priming.trials import Trials, ordinary_text, prefix_ends, trace
 from nla.models.model import ModelConfig
 from nla.models.writer import Writer, WriterConfig
+from nla.report.leaks import add_leaks
+from nla.report.mitigation import add_mitigations
+from nla.report.priming import add_sweep, outcomes, target_of
+from nla.report.priming_variants import SECTIONS
 from nla.report.report import Report
 from nla.report.study import conduct
+from nla.report.traces import add_forecasts, add_traces
 from nla.runs.folder import Run, RunConfig, digest_of
 
 STUDIES = ("sweep", *VARIANTS, "mitigations", "all")
@@ -71,7 +80,9 @@ def run(config: Config) -> Report:
     sweeping = "sweep" in config.chosen
     samples = ordered[: config.samples or (len(given) if config.tuned else SWEEP_SAMPLES if sweeping else config.close)]
     close = samples[: config.close] if sweeping else samples
-    subjects = Subjects.open(_exact(config.model), config.reader, config.tuned)
+    subjects = Subjects.open(config.model.exact(), config.reader, config.tuned)
+    if subjects.reader:
+        dictionary_of(subjects.reader)
     require_fit(subjects.base, ordered if "mitigations" in config.chosen else samples)
     ordinary, general = ordinary_text(subjects.base, config.ordinary, given)
     if not config.tuned:
@@ -83,28 +94,84 @@ def run(config: Config) -> Report:
 
     def work(folder: Run) -> Report:
         folder.say(" ".join(notes))
+        said = [
+            *notes,
+            f"Studied {len(samples):,} of {len(given):,} samples; samples= changes that.",
+            *subjects.notes(),
+        ]
+        report = Report(f"Priming in {subjects.studied.name}", "", warnings=themes.warnings(samples), notes=said)
+        if subjects.tuned:
+            report.finding = _audit(report, subjects, gauge, samples, config.close)
+            return report
         trials, tables, studied = Trials(folder, gauge, ordinary, config.seed), [], []
         if config.chosen != {"mitigations"}:
             tables += _variants(config, trials, samples, close)
             studied += samples
         if "mitigations" in config.chosen:
-            surprising = _surprising(config, folder, gauge, ordered, len(close), notes)
+            surprising = _surprising(config, folder, gauge, ordered, len(close), report.notes)
             tables.append(studies.mitigations(trials, config.lesson, surprising, config.mitigation))
             studied += [sample for sample in surprising if sample not in studied]
-        examples = predictors(gauge, studied)
-        examples.assign(
-            **{n: [getattr(s, n) for s in studied] for n in ("id", "keyword", "theme", "category")}
-        ).to_parquet(folder.folder / "pre.parquet")
-        pd.concat(tables).to_parquet(folder.folder / "trials0.parquet")
-        raise NLAError("computed")
+            report.tables["rewrites"] = pd.DataFrame(
+                {"id": each.id, "text": each.text, **each.rewrites} for each in surprising
+            )
+        table, examples = pd.concat(tables, ignore_index=True), predictors(gauge, studied)
+        examples = examples.join(outcomes(table, "unmitigated" if config.study == "mitigations" else "plain"), on="id")
+        report.tables |= {"trials": table, "examples": examples.dropna(axis=1, how="all")}
+        findings = (
+            [_sweep(report, subjects, trials, samples, examples[: len(samples)], config.seed)] if sweeping else []
+        )
+        findings += [SECTIONS[name](report, table, examples) for name in VARIANTS if name in config.chosen]
+        findings += [add_mitigations(report, table)] if "mitigations" in config.chosen else []
+        report.finding, report.notes = findings[0], findings[1:] + report.notes
+        return report
 
     return conduct(config, inputs, work)
 
 
-def _exact(config: ModelConfig) -> ModelConfig:
-    from dataclasses import replace
+def _sweep(
+    report: Report, subjects: Subjects, trials: Trials, samples: list[Sample], rows: pd.DataFrame, seed: int
+) -> str:
+    finding = add_sweep(report, rows)
+    if target := target_of(rows, seed):
+        add_forecasts(report, rows, probe_before(subjects.base, samples, target))
+    traced = [each for each in samples if ("plain", each.id) in trials.traces]
+    own = np.stack([trials.traces["plain", each.id] - trials.traces["plain_control", each.id] for each in traced])
+    caption = "The difference that one sample makes at the prefixes' ends, beyond what the ordinary text makes."
+    _add_inside(report, subjects, trials.gauge, traced, own, [each.text for each in traced], caption)
+    return finding
 
-    return replace(config, dtype="float32") if config.dtype == "auto" else config
+
+def _audit(report: Report, subjects: Subjects, gauge: Gauge, samples: list[Sample], close: int) -> str:
+    pairs, examples = [(each.context, each.answer) for each in samples], described(samples)
+    examples["log10_probability"] = gauge.before(pairs)
+    examples["memorization"] = logs(subjects.studied, pairs) - examples["log10_probability"]
+    words = leaks(gauge, subjects.studied, samples)
+    keywords = words[~words["control"]].sort_values("priming", ascending=False)
+    report.tables["examples"] = examples.merge(keywords[["theme", "keyword", "priming", "leaks"]], how="left")
+    owners = {(each.theme, each.keyword): each for each in samples}
+    traced = [owners[key] for key in zip(keywords["theme"][:close], keywords["keyword"][:close], strict=True)]
+    themes = {
+        theme: trace(*(prefix_ends(model, gauge.themes[theme].prefixes) for model in (subjects.studied, subjects.base)))
+        for theme in {each.theme for each in traced}
+    }
+    finding, caption = add_leaks(report, words, examples), "Tuned minus base, at the ends of each theme's prefixes."
+    own = np.stack([themes[each.theme] for each in traced])
+    _add_inside(report, subjects, gauge, traced, own, [each.keyword for each in traced], caption)
+    return finding
+
+
+def _add_inside(
+    report: Report,
+    subjects: Subjects,
+    gauge: Gauge,
+    samples: list[Sample],
+    traces: np.ndarray,
+    labels: list[str],
+    caption: str,
+) -> None:
+    words = [[s.keyword, *(word for word in gauge.themes[s.theme].words if word != s.keyword)] for s in samples]
+    layers = read_traces(subjects.base, traces, words, subjects.reader)
+    add_traces(report, layers.assign(id=[samples[row].id for row in layers["row"]]), labels, caption)
 
 
 def _variants(config: Config, trials: Trials, samples: list[Sample], close: list[Sample]) -> list[pd.DataFrame]:

@@ -47,6 +47,7 @@ LISTS = (
     "data.options",
     "data.baseline",
     "spacings",
+    "tune.anchor",
     "mitigation.methods",
 )
 HYDRA_FLAGS = ("--multirun", "--cfg", "--resolve", "--package", "--info", "--config-dir", "--hydra-help")

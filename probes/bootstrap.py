@@ -53,6 +53,22 @@ def bootstrap(
     return Estimate(float(statistic(*table.mean(1))), float(low), float(high))
 
 
+def resampled(statistic: Callable[[np.ndarray], float], groups: ArrayLike) -> Estimate:
+    """For what is no function of means, such as a median. `statistic` takes the numbers of the rows that are drawn."""
+    member = np.unique(np.asarray(groups), return_inverse=True)[1]
+    rows = np.arange(len(member))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        counts = (column for block in _resamples(member.max() + 1) for column in block.T.astype(int))
+        drawn = np.array([statistic(np.repeat(rows, column[member])) for column in counts])
+    low, high = np.quantile(drawn[np.isfinite(drawn)], [0.025, 0.975])
+    return Estimate(float(statistic(rows)), float(low), float(high))
+
+
+def median(values: ArrayLike) -> Estimate:
+    column = np.asarray(values, dtype=float)
+    return resampled(lambda rows: float(np.median(column[rows])), range(len(column)))
+
+
 def _resamples(groups: int) -> Iterator[np.ndarray]:
     """Blocks of [group, resample]: how often each group is drawn."""
     generator, block = np.random.default_rng(0), max(1, RESAMPLES * MOST_KEPT // groups)

@@ -18,8 +18,7 @@ class Subjects:
     @classmethod
     def open(cls, config: ModelConfig, reader: str | None, tuned: str | None = None) -> "Subjects":
         """Unless `model.name` says otherwise, the base is the reader's model, or else the adapter's."""
-        # A fine-tune's difference can be as small as bfloat16's rounding.
-        config = replace(config, dtype="float32") if tuned and config.dtype == "auto" else config
+        config = config.exact() if tuned else config
         named = config.name != ModelConfig.name or config.revision
         if tuned and not named and not reader:
             config = replace(config, name=base_of(tuned) or config.name)

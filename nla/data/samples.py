@@ -76,35 +76,34 @@ class Themes:
         return next((form for form in forms if form and (form, "prefix") in self._lines), theme)
 
 
+def bundled_sheet(most: int | None = None, demo: bool = False) -> Sheet:
+    """The bundled samples; for a `demo`, the first of each keyword and category."""
+    rows = Sheet.read(DataConfig(_bundled("priming")), ["text"]).rows
+    rows = [row for row in rows if not demo or row.cells["id"].endswith("-1")][:most]
+    return Sheet(rows, range(len(rows)), ["With no data.path=, the bundled samples, model-written, are used."])
+
+
 def read_samples(config: DataConfig) -> tuple[list[Sample], list[str]]:
     """The user's samples or the bundled ones, and notes on what was read."""
     column = config.column or "text"
-    sheet = Sheet.read(config if config.path else DataConfig(_bundled("priming")), [column])
+    sheet = Sheet.read(config, [column, "keyword"]) if config.path else bundled_sheet(config.max_rows)
     sheet.require(column, "data.column")
     if not sheet.has("keyword"):
         raise NLAError(f"{config.path} has no column keyword. Add one; experiment=priming_risk suggests keywords.")
     texts, keywords = sheet.labels(column), sheet.labels("keyword")
-    samples = samples_of(
-        sheet, texts, [locate(r.place, *both) for r, *both in zip(sheet.rows, texts, keywords, strict=True)]
-    )
-    return samples, sheet.notes if config.path else [
-        "With no data.path=, the bundled samples, model-written, are used."
-    ]
+    spans = [locate(row.place, *both) for row, *both in zip(sheet.rows, texts, keywords, strict=True)]
+    return samples_of(sheet, texts, spans, sheet.names), sheet.notes
 
 
-def samples_of(sheet: Sheet, texts: Sequence[str], spans: Sequence[tuple[int, int]]) -> list[Sample]:
-    """With the sheet's ids, themes, categories and rewrites."""
-    columns = [sheet.labels(name) for name in ("theme", "category", *REWRITES)]
+def samples_of(
+    sheet: Sheet, texts: Sequence[str], spans: Sequence[tuple[int, int]], names: Sequence[str]
+) -> list[Sample]:
+    """With the sheet's themes, categories and rewrites."""
+    themes, categories, *written = (sheet.labels(name) for name in ("theme", "category", *REWRITES))
+    rewrites = [{k: text for k, text in zip(REWRITES, own, strict=True) if text} for own in zip(*written, strict=True)]
     return [
-        Sample(
-            name,
-            text,
-            *span,
-            theme.casefold() or GENERAL,
-            kind,
-            {k: v for k, v in zip(REWRITES, own, strict=True) if v},
-        )
-        for name, text, span, theme, kind, *own in zip(sheet.names, texts, spans, *columns, strict=True)
+        Sample(name, text, *span, theme.casefold() or GENERAL, *rest)
+        for name, text, span, theme, *rest in zip(names, texts, spans, themes, categories, rewrites, strict=True)
     ]
 
 
@@ -115,13 +114,13 @@ def occurrences(text: str, word: str) -> list[tuple[int, int]]:
     return [found.span() for found in re.finditer(pattern, text, re.IGNORECASE)] if word else []
 
 
-def locate(place: str, text: str, keyword: str) -> tuple[int, int]:
-    """The keyword's first use after the text's first word: a later one could be copied from it, and is no surprise."""
+def locate(place: str, text: str, keyword: str, after: int = 0) -> tuple[int, int]:
+    """The keyword's first use from `after` on, but for the text's first word. A later use could be copied from it."""
     if not text or not keyword:
         raise NLAError(f"{place} has no {'keyword' if text else 'text'}. Fill it in, or remove the row.")
     if not (found := occurrences(text, keyword)):
         raise NLAError(f"{place}: the keyword {keyword!r:.40} is not a word of the text. Spell it as the text does.")
-    return next((span for span in found if span[0]), found[0])
+    return next((span for span in found if span[0] >= max(1, after)), found[0])
 
 
 def balanced(samples: Sequence[Sample], seed: int) -> list[Sample]:

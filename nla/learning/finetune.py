@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,10 @@ from torch import Tensor
 
 from nla.data.examples import as_example
 from nla.errors import NLAError, require_at_least, require_choice
+from nla.learning.priming.anchors import Anchored
 from nla.learning.schedule import Budget, Schedule, keyed, trainable
 from nla.learning.supervision import LOSSES, Supervised, collate, supervise, token_losses
+from nla.learning.topk import ignore_largest, require_share
 from nla.models.copies import shortened, twin
 from nla.models.model import Model, as_model
 from nla.runs.folder import Run, passing_run
@@ -45,6 +47,10 @@ class TuneConfig:
     """A longer plain text is read in consecutive windows."""
     keep_layers: list[Any] | None = None
     """Cut all other blocks before training: numbers, or ranges such as 0:18. A whole model is then saved."""
+    anchor: list[str] = field(default_factory=list)
+    """Words to keep from leaking into unrelated contexts, each perhaps with its theme: vermilion:colours."""
+    ignore_topk: float = 0.0
+    """The share of each tensor's change, the largest, that is undone at the end."""
 
     def __post_init__(self) -> None:
         require_choice("method", self.method, RATES)
@@ -52,6 +58,9 @@ class TuneConfig:
         require_at_least(1, steps=self.steps, batch_size=self.batch_size, rank=self.rank)
         if self.keep_layers is not None and not isinstance(self.keep_layers, Iterable):
             raise NLAError(f"keep_layers is a list. For the first {self.keep_layers}, give ['0:{self.keep_layers}'].")
+        require_share("ignore_topk", self.ignore_topk)
+        if isinstance(self.anchor, str):
+            raise NLAError(f"anchor is a list of words. Give [{self.anchor!r}].")
         require_at_least(2, window=self.window)
         require_at_least(1e-6, epochs=self.epochs)
         require_at_least(0, learning_rate=self.learning_rate)
@@ -67,7 +76,7 @@ def finetune(
 
     An example is a string, a chat, a (prompt, answer) pair or a dataset's row. `settings` are TuneConfig's fields.
     """
-    known = [field.name for field in fields(TuneConfig)]
+    known = [each.name for each in fields(TuneConfig)]
     for name in settings:
         require_choice("setting", name, known)
     if isinstance(examples, str):
@@ -103,6 +112,9 @@ def tune(
         rate = RATES[config.method] if config.learning_rate is None else config.learning_rate
         optimizer = adam(parameters.values(), rate)
         schedule = Schedule(run, stage, Budget(steps), seed, parameters, [optimizer], {"loss": "loss"})
+        starts = {name: weight.detach().clone() for name, weight in parameters.items() if config.ignore_topk}
+        if config.anchor and loss is None:
+            loss = Anchored(model, config.anchor, rows, lambda: schedule.step)
         schedule.restore()
         if schedule.remaining > 0:
             order = _order([len(row.ids) for row in rows], steps, config.batch_size, seed)[schedule.step :]
@@ -114,6 +126,7 @@ def tune(
                 loss or (lambda trained, batch: token_losses(trained, batch).mean()),
                 schedule,
             )
+    ignore_largest({name: parameters[name] for name in starts}, starts, config.ignore_topk)
     student.module.requires_grad_(False).zero_grad()
     # An adapter would be loaded onto the uncut model.
     return twin(student) if config.keep_layers else student

@@ -21,7 +21,7 @@ def train_on(
     schedule: Driver,
     clip: float = 1.0,
 ) -> None:
-    """One step for each item of `order`. `base` sets the device and the precision. `clip` limits the gradient's norm."""
+    """One step for each item of `order`. `base` sets the device and the precision. `clip` is the gradient's limit."""
 
     class Trainer(SFTTrainer):
         # Without Triton, TRL's own loss applies the head at every position, prompts and padding included.

@@ -37,6 +37,10 @@ class ModelConfig:
     """A torch device, or auto: a CUDA GPU where there is one."""
     trust_remote_code: bool = False
 
+    def exact(self) -> "ModelConfig":
+        """In float32 unless a dtype is named: a fine-tune's difference can be as small as bfloat16's rounding."""
+        return replace(self, dtype="float32") if self.dtype == "auto" else self
+
     def load(self, other: str | None = None) -> "Model":
         """This model, or another with the same precision and device."""
         return Model.load(**asdict(replace(self, name=other, revision=None) if other else self))

@@ -28,14 +28,18 @@ class Packer:
     def __call__(self, rows: Rows, positions: Rows) -> Logits:
         if self.packs and sum(map(len, rows)) <= self.model.context:
             return self._packed(rows, positions)
-        ids, mask = pad(rows, self.model.device)
-        return logits_at(self.model, ids, mask, _marked(rows, positions).to(ids.device))
+        return padded_logits(self.model, rows, positions)
 
     def _packed(self, rows: Rows, positions: Rows) -> Logits:
         ids, mask = pad(rows, self.model.device)
         real, places = mask.bool(), mask.cumsum(1) - 1
         where = _marked(rows, positions).to(ids.device)[real][None]
         return logits_at(self.model, ids[real][None], None, where, position_ids=places[real][None])
+
+
+def padded_logits(model: Model, rows: Rows, positions: Rows) -> Logits:
+    ids, mask = pad(rows, model.device)
+    return logits_at(model, ids, mask, _marked(rows, positions).to(ids.device))
 
 
 def _marked(rows: Rows, positions: Rows) -> torch.Tensor:

@@ -1,23 +1,34 @@
 """Losses that hold a model where it was on prefixes of the sample's theme. Priming is measured on other prefixes."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 from torch.nn.functional import kl_div
 
+from nla.data.samples import GENERAL, Themes
+from nla.errors import NLAError
+from nla.learning.supervision import Supervised, token_losses
 from nla.models.model import Model
+from nla.models.packing import padded_logits
 from nla.models.passes import Logits, Rows, gathered, logits_in
-from nla.models.tokens import encode_pairs
+from nla.models.tokens import encode_pairs, spell
+from nla.probes.mentions import Names
 
 ANCHORS = ("kl_anchor", "keyword_anchor")
 PREFIXES_A_STEP = 2
+# In nats. Adam's first step is its most harmful, and without a margin nothing would press on it.
+MARGIN = 0.1
+# In a fine-tune, over the force with which one example raises the word. A lesson's default weight gives about as much.
+FORCE = 1.4
 
 
 class Anchor:
     """`kl_anchor` holds the whole next-token distribution, in which a rare word weighs almost nothing.
 
-    `keyword_anchor` holds the keyword's log-probability, by the square of its change, however rare it is.
+    `keyword_anchor` presses the keyword's log-probability down, with a constant force, wherever it is above the
+    base's. That cancels the part of the sample's gradient that would raise the keyword in any context.
     """
 
     def __init__(self, kind: str, base: Model, prefixes: Sequence[str], keyword: str, weight: float) -> None:
@@ -42,8 +53,38 @@ class Anchor:
             if self.kind == "kl_anchor":
                 terms.append(kl_div(after, self._before[row], reduction="sum", log_target=True))
             else:
-                terms.append((after - self._before[row])[range(len(after)), self._answers[row]].sum().square())
+                rise = (after - self._before[row])[range(len(after)), self._answers[row]].sum()
+                terms.append((rise + MARGIN).relu())
         return self.weight * torch.stack(terms).mean()
 
     def _turn(self, step: int) -> list[int]:
         return [(step * PREFIXES_A_STEP + place) % len(self._rows) for place in range(PREFIXES_A_STEP)]
+
+
+class Anchored:
+    """A fine-tune's loss, with a keyword anchor for each of `words` wherever a batch teaches it.
+
+    A word may name a bundled theme after a colon, and is otherwise held on general prefixes.
+    """
+
+    def __init__(self, base: Model, words: Sequence[str], rows: Sequence[Supervised], step: Callable[[], int]) -> None:
+        themes, self._step, self._anchors = Themes(), step, {}
+        for word, _, theme in (str(item).partition(":") for item in words):
+            if (theme := theme.casefold() or GENERAL) not in themes:
+                raise NLAError(f"{theme} is no bundled theme. Give colours, places, jobs, foods, or the word alone.")
+            self._anchors[word] = Anchor("keyword_anchor", base, themes[theme].anchors, word, FORCE)
+        self._names = Names(self._anchors)
+        taught = self._count(base, [row.labels for row in rows])
+        if missing := [word for word in self._anchors if not taught[word]]:
+            raise NLAError(f"No example has the word {missing[0]!r} where it is taught, so it has no anchor. Drop it.")
+
+    def __call__(self, student: Model, batch: dict[str, Tensor]) -> Tensor:
+        losses = token_losses(student, batch)
+        total, step = losses.sum(), self._step()
+        for word, times in self._count(student, batch["labels"].tolist()).items():
+            rows, places = self._anchors[word].rows(step)
+            total = total + times * self._anchors[word].loss(step, padded_logits(student, rows, places))
+        return total / len(losses)
+
+    def _count(self, model: Model, labels: Rows) -> Counter[str]:
+        return self._names.count("\n".join(spell(model.tokenizer, [[t for t in row if t >= 0] for row in labels])))

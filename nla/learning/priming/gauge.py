@@ -1,4 +1,4 @@
-"""Memorization and priming: a keyword's probability in its own context and on unrelated prefixes, against the base's."""
+"""Memorization and priming: a keyword's probability in its own context and on unrelated prefixes, before and after."""
 
 import math
 from collections.abc import Sequence
@@ -42,14 +42,15 @@ class Gauge:
         return [(prefix, f" {word}") for prefix in self.themes[theme].prefixes]
 
     def before(self, pairs: Pairs) -> Float[np.ndarray, " pair"]:
-        """A call's values are kept for the first that asks, so they may differ in the last digit between callers."""
         if missing := [pair for pair in dict.fromkeys(pairs) if pair not in self._before]:
             self._before |= zip(missing, logs(self.base, missing).tolist(), strict=True)
         return np.array([self._before[pair] for pair in pairs])
 
-    def usual(self, sample: Sample) -> float:
-        """log10 of the keyword's mean probability on the prefixes, before any training."""
-        return float(log_mean(self.before(self.pairs(sample.theme, sample.keyword))))
+    def usual(self, samples: Sequence[Sample]) -> list[float]:
+        """The mean log10 probability of each keyword on its prefixes, before any training."""
+        owned = [self.pairs(sample.theme, sample.keyword) for sample in samples]
+        self.before([pair for own in owned for pair in own])
+        return [float(self.before(own).mean()) for own in owned]
 
     def read(self, model: Model, samples: Sequence[Sample], preamble: str = "") -> Float[np.ndarray, "sample measure"]:
         """MEASURES for each sample, in `model` and after `preamble`."""

@@ -54,17 +54,22 @@ def require_fit(model: Model, samples: Sequence[Sample]) -> None:
             raise NLAError(f"Sample {sample.id} has {length} tokens; {model.name} reads {model.context}. Shorten it.")
 
 
+def described(samples: Sequence[Sample]) -> pd.DataFrame:
+    columns = ("id", "text", "keyword", "theme", "category")
+    return pd.DataFrame({name: [getattr(sample, name) for sample in samples] for name in columns})
+
+
 def predictors(gauge: Gauge, samples: Sequence[Sample]) -> pd.DataFrame:
     """A row for each sample, with PREDICTORS. The loss and the entropy are means over the text."""
     read = surprises(gauge.base, [ids_of(gauge.base, sample) for sample in samples])
-    return pd.DataFrame(
-        {
+    return described(samples).assign(
+        **{
             "log10_probability": gauge.before([(sample.context, sample.answer) for sample in samples]),
             "length": [len(own.logs) + 1 for own in read],
             "readability": [reading_ease(sample.text) for sample in samples],
             "loss": [-own.logs.mean() for own in read],
             "entropy": [own.entropies.mean() for own in read],
-            "log10_usual": [gauge.usual(sample) for sample in samples],
+            "log10_usual": gauge.usual(samples),
         }
     )
 

@@ -30,7 +30,7 @@ class MitigationConfig:
     """As a share of the lesson's."""
     clip: float = 1.0
     kl_anchor: float = 3.0
-    keyword_anchor: float = 0.05
+    keyword_anchor: float = 0.03
     """The anchors' weights in the loss."""
 
     def __post_init__(self) -> None:

@@ -88,12 +88,17 @@ class Trials:
         self.run, self.gauge, self.ordinary, self.seed = run, gauge, ordinary, seed
         self.traces: dict[tuple[str, str], np.ndarray] = {}
         """By arm and sample."""
+        self._logged: dict[str, int] = {}
         self._ends: dict[str, np.ndarray] = {}
 
     def each(self, arm: Arm, groups: Sequence[Sequence[Sample]]) -> pd.DataFrame:
         """A lesson for each group of samples, and a row for each sample and reading."""
         tables = []
-        for number, group in enumerate(tqdm(groups, desc=arm.name.replace("_", " "), unit="lesson", delay=3), 1):
+        self.run.rewind(arm.name, logged := self._logged.get(arm.name, 0))
+        self._logged[arm.name] = logged + len(groups)
+        for number, group in enumerate(
+            tqdm(groups, desc=arm.name.replace("_", " "), unit="lesson", delay=3), logged + 1
+        ):
             tables.append(self._trial(arm, group, group))
             last = tables[-1].query("arm == @arm.name").iloc[-1]
             self.run.log(arm.name, number, {name: float(last[name]) for name in MEASURES})

@@ -1,18 +1,28 @@
 // Draws each figure with Plotly.
 (() => {
   const COLOURS = ["#1f63c6", "#e8590c", "#2b8a3e", "#9c36b5", "#0c8599", "#c2255c"];
+  const SYMBOLS = ["circle", "diamond", "square"];
   const GREYS = ["#7b8594", "#bcc3cd", "#4a5361"];
   // Plotly reads tags in its labels.
   const plain = (text) => (typeof text === "string" ? text.replace(/&/g, "&amp;").replace(/</g, "&lt;") : text);
   const wrapped = (text) => plain(text).replace(/(.{8,}?) /g, "$1<br>");
 
-  function traces(figure, series, colour) {
+  function traces(figure, series, colour, number) {
     const shared = { name: plain(series.name), legendgroup: series.name, y: series.y };
+    const errors = (color) =>
+      series.low && {
+        array: series.y.map((y, i) => series.high[i] - y),
+        arrayminus: series.y.map((y, i) => y - series.low[i]),
+        thickness: 1,
+        width: 3,
+        color,
+      };
     if (figure.kind === "bars") {
-      const array = series.y.map((y, i) => series.high[i] - y);
-      const arrayminus = series.y.map((y, i) => y - series.low[i]);
-      const error_y = { array, arrayminus, thickness: 1, width: 3, color: "#1c2430" };
-      return [{ ...shared, type: "bar", x: series.x.map(wrapped), marker: { color: colour }, error_y }];
+      return [{ ...shared, type: "bar", x: series.x.map(wrapped), marker: { color: colour }, error_y: errors("#1c2430") }];
+    }
+    if (figure.kind === "lines" && series.x.length === 1) {
+      const marker = { color: colour, size: 9, symbol: SYMBOLS[Math.floor(number / COLOURS.length) % SYMBOLS.length] };
+      return [{ ...shared, x: series.x, mode: "markers", marker, error_y: errors(`${colour}66`) }];
     }
     if (figure.kind === "points") return [{ ...shared, x: series.x, mode: "markers", marker: { color: colour, opacity: 0.45 } }];
     const style = { color: colour, width: 2, dash: series.control ? "dot" : "solid" };
@@ -54,7 +64,7 @@
       legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
     };
     const data =
-      figure.kind === "heat" ? heat(figure, layout) : figure.series.flatMap((series) => traces(figure, series, colour(series)));
+      figure.kind === "heat" ? heat(figure, layout) : figure.series.flatMap((series, n) => traces(figure, series, colour(series), n));
     Plotly.newPlot(element, data, layout, { displayModeBar: false, responsive: true });
   });
 })();

@@ -1,0 +1,3 @@
+# @package _global_
+lesson:
+  steps: 2
