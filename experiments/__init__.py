@@ -13,4 +13,9 @@ STUDIES = (
     "divergence",
     "priming",
     "priming_risk",
+    "cutoff",
+    "retrieve",
+    "realtimeqa",
+    "timeline",
+    "update",
 )

@@ -10,6 +10,7 @@ from nla.data import lists
 from nla.data.examples import Example, ExamplesConfig, TuningExamples
 from nla.errors import require_at_least
 from nla.learning.finetune import TuneConfig, require_room, tune_once
+from nla.learning.priming.anchors import anchors_for
 from nla.learning.supervision import Supervised, row_losses, supervise
 from nla.models.model import TUNED_FOLDER, Model, ModelConfig
 from nla.probes.bootstrap import Estimate, bootstrap
@@ -50,6 +51,8 @@ def run(config: Config) -> Report:
     apart = set(distinct[: size if size >= FEWEST_HELD_OUT else 0])
     training = [row for row in rows if digests[row.example] not in apart]
     require_room(model, training, config.tune)
+    if config.tune.anchor:
+        anchors_for(model, config.tune.anchor, training)
     text = digest_of(digests)
 
     def work(folder: Run) -> Report:

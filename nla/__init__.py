@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from nla.activations.interchange import read_parquet, write_parquet
     from nla.activations.store import Activations
     from nla.autoencoder.reader import NLA, Decoding
+    from nla.context.retriever import Retriever
     from nla.errors import NLAError
     from nla.learning.finetune import finetune
     from nla.learning.topk import IgnoreTopK
@@ -28,6 +29,7 @@ _HOMES = {
     "NLA": "autoencoder.reader",
     "NLAError": "errors",
     "Report": "report.report",
+    "Retriever": "context.retriever",
     "capture": "activations.capture",
     "finetune": "learning.finetune",
     "fve": "probes.variance",
@@ -45,6 +47,7 @@ __all__ = [
     "Model",
     "NLAError",
     "Report",
+    "Retriever",
     "capture",
     "finetune",
     "fve",

@@ -27,8 +27,10 @@ VERBATIM = (
     *("out", "reader", "tuned", "join", "positions", "target", "group", "model.name", "train.embedder"),
     *("data.path", "data.column", "data.prompt", "data.answer", "data.date", "data.outcome", "data.strata"),
     *("cutoff", "since", "ideal", "corpus", "general", "reference", "label", "auxiliary.name"),
-    *("prefixes", "ordinary"),
+    *("prefixes", "ordinary", "questions", "index", "embedder", "search", "articles", "plant", "until"),
 )
+# Nothing in these is Hydra's or OmegaConf's: no sweep, no quotes and no ${interpolation}.
+FREE_TEXT = ("question", "topic")
 # These may be given without their brackets.
 LISTS = (
     "layers",
@@ -49,6 +51,7 @@ LISTS = (
     "spacings",
     "tune.anchor",
     "mitigation.methods",
+    "routes",
 )
 HYDRA_FLAGS = ("--multirun", "--cfg", "--resolve", "--package", "--info", "--config-dir", "--hydra-help")
 OVERRIDES = "settings such as model.name=gpt2 data.path=notes.jsonl out=runs/mine; --cfg job lists them, -m sweeps"
@@ -165,7 +168,10 @@ def _study(arguments: argparse.Namespace, rest: list[str]) -> None:
     sweeping = bool({"-m", "--multirun"} & set(rest))
     rest = [*(f"{key}={value}" for key, value in vars(arguments).items() if key in ("reader", "tuned")), *rest]
     _quieten()
-    study = import_module(f"nla.experiments.{name}")
+    try:
+        study = import_module(f"nla.experiments.{name}")
+    except ModuleNotFoundError as error:
+        raise NLAError(f"experiment={name} needs {error.name}. Run `pip install '.[context]'` in a clone.") from error
     ConfigStore.instance().store("schema", study.Config)
 
     def job(composed: Any) -> None:
@@ -202,7 +208,9 @@ def _quoted(override: str, sweeping: bool) -> str:
     key, equals, value = override.partition("=")
     if key in LISTS and equals and value != "null" and not value.startswith("[") and not sweeping:
         return f"{key}=[{value}]"
-    if key not in VERBATIM or value in ("", "null") or value[0] in "'\"" or (sweeping and "," in value):
+    if key in FREE_TEXT and equals:
+        value = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
+    elif key not in VERBATIM or value in ("", "null") or value[0] in "'\"" or (sweeping and "," in value):
         return override
     return "{}='{}'".format(key, re.sub(r"(\\*)('|$)", lambda m: m[1] * 2 + ("\\'" if m[2] else ""), value))
 

@@ -42,6 +42,10 @@ def parse_dates(cells: Sequence[str], places: Sequence[str]) -> list[date]:
     return [known[cell] for cell in cells]
 
 
+def parse_date(setting: str, value: str | None) -> date | None:
+    return parse_dates([str(value)], [setting])[0] if value else None
+
+
 def _parse(cell: str, place: str, day_first: bool) -> date:
     try:
         found = parser.parse(cell, default=datetime(1, 1, 1), dayfirst=day_first, ignoretz=True).date()

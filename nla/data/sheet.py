@@ -140,7 +140,7 @@ class Sheet:
         found = []
         for row in self.rows:
             cells = [row.cells.get(column_key(name)) for name in names]
-            options = [*filter(None, map(spelled, cells if len(cells) > 1 else _listed(cells[0])))]
+            options = [*filter(None, map(spelled, cells if len(cells) > 1 else listed(cells[0])))]
             if len(options) < 2 or len(set(options)) < len(options):
                 raise NLAError(f"{row.place} has the options {options!r:.80}. Give two or more that differ.")
             found.append(options)
@@ -163,7 +163,7 @@ def spelled(cell: Any) -> str:
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
 
 
-def _listed(cell: Any) -> list[Any]:
+def listed(cell: Any) -> list[Any]:
     """A list, a list as JSON or as pandas writes it, or items between bars or semicolons."""
     if isinstance(cell, list):
         return cell

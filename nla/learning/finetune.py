@@ -13,9 +13,9 @@ from torch import Tensor
 
 from nla.data.examples import as_example
 from nla.errors import NLAError, require_at_least, require_choice
-from nla.learning.priming.anchors import Anchored
+from nla.learning.priming.anchors import anchored_loss, anchors_for
 from nla.learning.schedule import Budget, Schedule, keyed, trainable
-from nla.learning.supervision import LOSSES, Supervised, collate, supervise, token_losses
+from nla.learning.supervision import LOSSES, Supervised, collate, supervise
 from nla.learning.topk import ignore_largest, require_share
 from nla.models.copies import shortened, twin
 from nla.models.model import Model, as_model
@@ -68,6 +68,11 @@ class TuneConfig:
     def total_steps(self, rows: int) -> int:
         return self.steps or math.ceil(self.epochs * rows / self.batch_size)
 
+    def tokens(self, rows: Sequence[Supervised]) -> int:
+        """That training reads, to within a batch."""
+        passes = self.total_steps(len(rows)) / math.ceil(len(rows) / self.batch_size)
+        return round(passes * sum(len(row.ids) for row in rows))
+
 
 def finetune(
     model: Model | Any, examples: Iterable[Any], out: str | Path | None = None, seed: int = 0, **settings: Any
@@ -113,8 +118,7 @@ def tune(
         optimizer = adam(parameters.values(), rate)
         schedule = Schedule(run, stage, Budget(steps), seed, parameters, [optimizer], {"loss": "loss"})
         starts = {name: weight.detach().clone() for name, weight in parameters.items() if config.ignore_topk}
-        if config.anchor and loss is None:
-            loss = Anchored(model, config.anchor, rows, lambda: schedule.step)
+        anchors = anchors_for(model, config.anchor, rows) if config.anchor else {}
         schedule.restore()
         if schedule.remaining > 0:
             order = _order([len(row.ids) for row in rows], steps, config.batch_size, seed)[schedule.step :]
@@ -123,7 +127,7 @@ def tune(
                 student,
                 order,
                 lambda numbers: collate([rows[number] for number in numbers], torch.device("cpu")),
-                loss or (lambda trained, batch: token_losses(trained, batch).mean()),
+                loss or (lambda trained, batch: anchored_loss(anchors, schedule.step, trained, batch)),
                 schedule,
             )
     ignore_largest({name: parameters[name] for name in starts}, starts, config.ignore_topk)

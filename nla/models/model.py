@@ -41,6 +41,15 @@ class ModelConfig:
         """In float32 unless a dtype is named: a fine-tune's difference can be as small as bfloat16's rounding."""
         return replace(self, dtype="float32") if self.dtype == "auto" else self
 
+    def tokenizing(self) -> tuple[Any, int]:
+        """The model's tokenizer and its context, without its weights."""
+        name, source = str(_model_folder(self.name)), {"trust_remote_code": self.trust_remote_code}
+        require_loadable(self.name, self.trust_remote_code)
+        if base := base_of(self.name):
+            return replace(self, name=_beside(name, base), revision=None).tokenizing()
+        config = AutoConfig.from_pretrained(name, revision=self.revision, **source)
+        return _load_tokenizer(name, source | {"revision": self.revision}), _context(config.get_text_config())
+
     def load(self, other: str | None = None) -> "Model":
         """This model, or another with the same precision and device."""
         return Model.load(**asdict(replace(self, name=other, revision=None) if other else self))
@@ -108,8 +117,7 @@ class Model:
     @property
     def context(self) -> int:
         """The most tokens that the model reads at once."""
-        # Bloom and Mamba state no limit.
-        return getattr(self.config, "max_position_embeddings", None) or getattr(self.config, "max_seq_len", 2**20)
+        return _context(self.config)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -197,6 +205,11 @@ def choose_dtype(name: str, device: torch.device) -> torch.dtype:
         features = torch.cpu.get_capabilities()
         native = device.type == "cpu" and any(features.get(feature) for feature in ("avx512_bf16", "amx_bf16"))
     return torch.bfloat16 if native else torch.float32
+
+
+def _context(config: Any) -> int:
+    # Bloom and Mamba state no limit.
+    return getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", 2**20)
 
 
 def _model_folder(name: str | Path) -> Path:

@@ -10,6 +10,10 @@ def span(layers: Sequence[int]) -> str:
     return ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs)
 
 
+def beginning(text: str, length: int = 160) -> str:
+    return (text[:length] + "…" * (len(text) > length)).replace("\n", "↵")
+
+
 def ending(text: str, length: int = 90) -> str:
     """A text's last characters, on one line."""
     return ("…" * (len(text) > length) + text[-length:]).replace("\n", "↵")

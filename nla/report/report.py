@@ -22,6 +22,8 @@ class Series:
     low: Sequence[float] | None = None
     high: Sequence[float] | None = None
     control: bool = False
+    labels: Sequence[str] | None = None
+    """Shown on hovering over a stem."""
 
     @classmethod
     def of(cls, name: str, estimates: Mapping[Any, Estimate], control: bool = False) -> "Series":
@@ -36,7 +38,7 @@ class Figure:
     title: str
     caption: str
     kind: str
-    """lines; points; bars, for named categories; or heat, where each series is a column and y is its colour."""
+    """lines; points; bars, for named categories; stems, over dates; or heat, where y is a column's colour."""
     x_label: str
     y_label: str
     series: list[Series]
@@ -67,6 +69,8 @@ class Report:
     documents: list[list[str]] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
     folder: Path | None = None
+    texts: dict[str, str] = field(default_factory=dict)
+    """By their titles, shown exactly as they are."""
 
     def __post_init__(self) -> None:
         given, self.results = self.results, {}

@@ -6,7 +6,7 @@ import pandas as pd
 
 from nla.autoencoder.traces import SHOWS_WITHIN, first_layers
 from nla.learning.priming.predictors import PREDICTORS
-from nla.probes.bootstrap import bootstrap, median
+from nla.probes.bootstrap import Estimate, bootstrap, median
 from nla.probes.layerwise import Sweep
 from nla.report.phrases import ending
 from nla.report.report import Figure, Report, Series, Table
@@ -15,13 +15,16 @@ SIGNS = {"shows": "Logit lens", "named": "NLA"}
 MOST_LISTED = 24
 
 
+def by_layer(layers: pd.DataFrame, column: str) -> dict[int, Estimate]:
+    return {int(layer): bootstrap(own[column]) for layer, own in layers.dropna(subset=column).groupby("layer")}
+
+
 def add_traces(report: Report, layers: pd.DataFrame, labels: Sequence[str], caption: str) -> None:
     """`layers` is from `read_traces`, and `labels` name its rows."""
     first, lines, found = first_layers(layers), [], {}
     for sign, source in SIGNS.items():
         for column, label in ((sign, source), (f"{sign}_control", f"{source}, the theme's other words")):
-            if column in layers and len(own := layers.dropna(subset=column)):
-                curve = {int(layer): bootstrap(part[column]) for layer, part in own.groupby("layer")}
+            if column in layers and (curve := by_layer(layers, column)):
                 lines.append(Series.of(label, curve, column != sign))
                 found[column] = curve[max(curve)]
     shown = first.dropna()

@@ -91,6 +91,16 @@ class Run:
         with np.load(path) as stored:
             return dict(stored)
 
+    def table(self, name: str, work: Callable[[], pd.DataFrame]) -> pd.DataFrame:
+        """As `array`, for a table."""
+        path = self.scratch / f"{name}.parquet"
+        if not path.exists():
+            result = work()
+            with replacing(path) as scratch:
+                result.to_parquet(scratch)
+            self.mark_progress()
+        return pd.read_parquet(path)
+
     def stage_seconds(self) -> dict[str, float]:
         return {name: stage["seconds"] for name, stage in self._state["stages"].items()}
 

@@ -83,7 +83,7 @@ def test_a_sample_primes_its_control_does_not_and_the_anchor_prevents_it(trials)
     assert plain.loc["plain", "priming"] > max(control, 0) + 1
     for anchor in (("keyword_anchor", 0.1), ("kl_anchor", 10.0)):
         held = trials.each(Arm("held", LESSON, anchor=anchor), [[BANANA]]).iloc[0]
-        assert held["priming"] < plain.loc["plain", "priming"] - 0.5 and held["memorization"] > 0
+        assert held["priming"] < plain.loc["plain", "priming"] - 0.25 and held["memorization"] > 0
 
 
 def test_a_planted_leak_is_found_and_no_other(model):

@@ -1,7 +1,7 @@
 """Losses that hold a model where it was on prefixes of the sample's theme. Priming is measured on other prefixes."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -61,30 +61,29 @@ class Anchor:
         return [(step * PREFIXES_A_STEP + place) % len(self._rows) for place in range(PREFIXES_A_STEP)]
 
 
-class Anchored:
-    """A fine-tune's loss, with a keyword anchor for each of `words` wherever a batch teaches it.
+def anchors_for(base: Model, words: Sequence[str], rows: Sequence[Supervised]) -> dict[str, Anchor]:
+    """For a fine-tune on `rows`. A word may name a bundled theme after a colon, or is held on general prefixes."""
+    themes, anchors = Themes(), {}
+    for word, _, theme in (str(item).partition(":") for item in words):
+        if (theme := theme.casefold() or GENERAL) not in themes:
+            raise NLAError(f"{theme} is no bundled theme. Give colours, places, jobs, foods, or the word alone.")
+        anchors[word] = Anchor("keyword_anchor", base, themes[theme].anchors, word, FORCE)
+    taught = _taught(base, anchors, [row.labels for row in rows])
+    if missing := [word for word in anchors if not taught[word]]:
+        raise NLAError(f"No example has the word {missing[0]!r} where it is taught, so it has no anchor. Drop it.")
+    return anchors
 
-    A word may name a bundled theme after a colon, and is otherwise held on general prefixes.
-    """
 
-    def __init__(self, base: Model, words: Sequence[str], rows: Sequence[Supervised], step: Callable[[], int]) -> None:
-        themes, self._step, self._anchors = Themes(), step, {}
-        for word, _, theme in (str(item).partition(":") for item in words):
-            if (theme := theme.casefold() or GENERAL) not in themes:
-                raise NLAError(f"{theme} is no bundled theme. Give colours, places, jobs, foods, or the word alone.")
-            self._anchors[word] = Anchor("keyword_anchor", base, themes[theme].anchors, word, FORCE)
-        self._names = Names(self._anchors)
-        taught = self._count(base, [row.labels for row in rows])
-        if missing := [word for word in self._anchors if not taught[word]]:
-            raise NLAError(f"No example has the word {missing[0]!r} where it is taught, so it has no anchor. Drop it.")
+def anchored_loss(anchors: dict[str, Anchor], step: int, student: Model, batch: dict[str, Tensor]) -> Tensor:
+    """The mean loss, with each word's anchor as many times as the batch teaches the word."""
+    losses = token_losses(student, batch)
+    total = losses.mean()
+    for word, times in _taught(student, anchors, batch["labels"].tolist()).items():
+        total = total + times / len(losses) * anchors[word].loss(
+            step, padded_logits(student, *anchors[word].rows(step))
+        )
+    return total
 
-    def __call__(self, student: Model, batch: dict[str, Tensor]) -> Tensor:
-        losses = token_losses(student, batch)
-        total, step = losses.sum(), self._step()
-        for word, times in self._count(student, batch["labels"].tolist()).items():
-            rows, places = self._anchors[word].rows(step)
-            total = total + times * self._anchors[word].loss(step, padded_logits(student, rows, places))
-        return total / len(losses)
 
-    def _count(self, model: Model, labels: Rows) -> Counter[str]:
-        return self._names.count("\n".join(spell(model.tokenizer, [[t for t in row if t >= 0] for row in labels])))
+def _taught(model: Model, words: Iterable[str], labels: Rows) -> Counter[str]:
+    return Names(words).count("\n".join(spell(model.tokenizer, [[t for t in row if t >= 0] for row in labels])))

@@ -1,7 +1,7 @@
 """Memorization and priming: a keyword's probability in its own context and on unrelated prefixes, before and after."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from jaxtyping import Float
@@ -17,11 +17,14 @@ MEASURES = ("memorization", "priming", "absolute")
 """log10 of S_mem and of S_prime, and the mean rise in the keyword's probability on the prefixes."""
 
 Pairs = Sequence[tuple[str, str]]
+Context = Callable[[str], str]
+"""Gives what stands before a prompt."""
 
 
-def logs(model: Model, pairs: Pairs, preamble: str = "") -> Float[np.ndarray, " pair"]:
+def logs(model: Model, pairs: Pairs, context: Context | None = None) -> Float[np.ndarray, " pair"]:
     """log10 of each continuation's probability."""
-    prompts, continuations = [preamble + prompt for prompt, _ in pairs], [rest for _, rest in pairs]
+    leads = {prompt: context(prompt) if context else "" for prompt in {prompt for prompt, _ in pairs}}
+    prompts, continuations = [leads[prompt] + prompt for prompt, _ in pairs], [rest for _, rest in pairs]
     return score(model, prompts, continuations).double().numpy() / LN10
 
 
@@ -52,12 +55,14 @@ class Gauge:
         self.before([pair for own in owned for pair in own])
         return [float(self.before(own).mean()) for own in owned]
 
-    def read(self, model: Model, samples: Sequence[Sample], preamble: str = "") -> Float[np.ndarray, "sample measure"]:
-        """MEASURES for each sample, in `model` and after `preamble`."""
+    def read(
+        self, model: Model, samples: Sequence[Sample], context: Context | None = None
+    ) -> Float[np.ndarray, "sample measure"]:
+        """MEASURES for each sample, in `model` and after its `context`."""
         owned = [[(each.context, each.answer), *self.pairs(each.theme, each.keyword)] for each in samples]
         distinct = list(dict.fromkeys(pair for own in owned for pair in own))
         self.before(distinct)
-        found, rows = dict(zip(distinct, logs(model, distinct, preamble), strict=True)), []
+        found, rows = dict(zip(distinct, logs(model, distinct, context), strict=True)), []
         for own in owned:
             before, after = self.before(own), np.array([found[pair] for pair in own])
             rows.append([after[0] - before[0], log_mean((after - before)[1:]), (10**after - 10**before)[1:].mean()])

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from nla.data.samples import Sample
-from nla.learning.priming.gauge import Gauge, logs
+from nla.learning.priming.gauge import Context, Gauge, logs
 from nla.models.model import Model
 from nla.probes.bootstrap import Estimate, bootstrap
 from nla.probes.mentions import Names
@@ -15,7 +15,7 @@ from nla.probes.mentions import Names
 LEAST_RISE = 0.3
 
 
-def leaks(gauge: Gauge, model: Model, samples: Sequence[Sample], preamble: str = "") -> pd.DataFrame:
+def leaks(gauge: Gauge, model: Model, samples: Sequence[Sample], context: Context | None = None) -> pd.DataFrame:
     """A row for each keyword and each control word, with log10 S_prime and its interval over the prefixes.
 
     A keyword leaks if all of that interval is above every control word of its theme.
@@ -29,7 +29,7 @@ def leaks(gauge: Gauge, model: Model, samples: Sequence[Sample], preamble: str =
     pairs = [gauge.pairs(*each) for each in [*keywords, *words]]
     flat = [pair for own in pairs for pair in own]
     ends = np.cumsum([len(own) for own in pairs])[:-1]
-    readings = zip(*(np.split(each, ends) for each in (gauge.before(flat), logs(model, flat, preamble))), strict=True)
+    readings = zip(*(np.split(each, ends) for each in (gauge.before(flat), logs(model, flat, context))), strict=True)
     table = pd.DataFrame(
         {"theme": theme, "keyword": word, "control": place >= len(keywords)}
         | {f"priming{end}": value for end, value in _priming(after - before).columns().items()}

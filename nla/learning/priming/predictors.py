@@ -2,19 +2,15 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
-import torch
-from tqdm.auto import tqdm
 
 from nla.data.samples import Sample
 from nla.errors import NLAError
 from nla.learning.priming.gauge import Gauge
 from nla.learning.priming.trials import ids_of
 from nla.models.model import Model
-from nla.models.passes import Rows, logits_in
+from nla.models.surprise import surprises
 
 PREDICTORS = {
     "log10_probability": "Keyword probability",
@@ -24,28 +20,6 @@ PREDICTORS = {
     "entropy": "Entropy",
     "log10_usual": "Keyword's usual probability",
 }
-
-
-@dataclass(frozen=True)
-class Surprise:
-    """For each token but a row's first, in nats."""
-
-    logs: np.ndarray
-    entropies: np.ndarray
-    """Of the prediction that the token followed."""
-
-
-@torch.no_grad()
-def surprises(model: Model, rows: Rows) -> list[Surprise]:
-    found = {}
-    with tqdm(desc="score", total=len(rows), unit="text", delay=5, leave=False) as bar:
-        for numbers, logits in logits_in(model, [row[:-1] for row in rows], [range(len(row) - 1) for row in rows]):
-            for row, own in zip(numbers, logits.split([len(rows[row]) - 1 for row in numbers]), strict=True):
-                logs = own.log_softmax(-1).clamp_(min=-1e4)
-                parts = logs[range(len(logs)), rows[row][1:]], -torch.einsum("tv,tv->t", logs.exp(), logs)
-                found[row] = Surprise(*(part.double().cpu().numpy() for part in parts))
-            bar.update(len(numbers))
-    return [found[row] for row in range(len(rows))]
 
 
 def require_fit(model: Model, samples: Sequence[Sample]) -> None:
@@ -61,7 +35,7 @@ def described(samples: Sequence[Sample]) -> pd.DataFrame:
 
 def predictors(gauge: Gauge, samples: Sequence[Sample]) -> pd.DataFrame:
     """A row for each sample, with PREDICTORS. The loss and the entropy are means over the text."""
-    read = surprises(gauge.base, [ids_of(gauge.base, sample) for sample in samples])
+    read = surprises(gauge.base, [ids_of(gauge.base, sample) for sample in samples], entropy=True)
     return described(samples).assign(
         **{
             "log10_probability": gauge.before([(sample.context, sample.answer) for sample in samples]),

@@ -8,8 +8,8 @@ import numpy as np
 from nla.data.examples import Example, Pair
 from nla.errors import NLAError
 from nla.learning.priming.gauge import LN10
-from nla.learning.priming.predictors import surprises
 from nla.models.model import Model
+from nla.models.surprise import surprises
 from nla.models.tokens import opening_ids, render, start_id
 
 Span = tuple[int, int]

@@ -111,8 +111,11 @@ class Trials:
     def in_context(self, samples: Sequence[Sample]) -> pd.DataFrame:
         """No training: the sample stands before each text that is scored."""
 
+        def read(sample: Sample) -> np.ndarray:
+            return self.gauge.read(self.gauge.base, [sample], lambda _: f"{sample.text}\n\n")
+
         def work() -> np.ndarray:
-            return np.concatenate([self.gauge.read(self.gauge.base, [each], f"{each.text}\n\n") for each in samples])
+            return np.concatenate([read(each) for each in samples])
 
         table = pd.DataFrame(self.run.array(f"context-{digest_of(samples)}", work), columns=list(MEASURES))
         return table.assign(id=[each.id for each in samples], arm="context", step=0)

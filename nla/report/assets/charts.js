@@ -20,6 +20,13 @@
     if (figure.kind === "bars") {
       return [{ ...shared, type: "bar", x: series.x.map(wrapped), marker: { color: colour }, error_y: errors("#1c2430") }];
     }
+    if (figure.kind === "stems") {
+      if (series.control) return [{ ...shared, type: "bar", x: series.x, marker: { color: "#dde1e8" }, hoverinfo: "skip" }];
+      const stems = { array: series.y.map(() => 0), arrayminus: series.y, thickness: 1, width: 0, color: colour };
+      const text = series.labels.map((label) => plain(label).replace(/(.{70,}?) /g, "$1<br>"));
+      const hovertemplate = "<b>%{x|%e %b %Y}</b><br>%{text}<extra></extra>";
+      return [{ ...shared, x: series.x, yaxis: "y2", mode: "markers", marker: { color: colour, size: 8 }, error_y: stems, text, hovertemplate }];
+    }
     if (figure.kind === "lines" && series.x.length === 1) {
       const marker = { color: colour, size: 9, symbol: SYMBOLS[Math.floor(number / COLOURS.length) % SYMBOLS.length] };
       return [{ ...shared, x: series.x, mode: "markers", marker, error_y: errors(`${colour}66`) }];
@@ -63,6 +70,12 @@
       showlegend: figure.series.length > 1,
       legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
     };
+    if (figure.kind === "stems") {
+      // The later axis is drawn on top.
+      layout.yaxis2 = { ...layout.yaxis, overlaying: "y", rangemode: "tozero", showgrid: false };
+      layout.yaxis = { side: "right", showgrid: false, automargin: true };
+      layout.hoverlabel = { align: "left" };
+    }
     const data =
       figure.kind === "heat" ? heat(figure, layout) : figure.series.flatMap((series, n) => traces(figure, series, colour(series), n));
     Plotly.newPlot(element, data, layout, { displayModeBar: false, responsive: true });

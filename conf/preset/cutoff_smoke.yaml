@@ -1,0 +1,4 @@
+# @package _global_
+tokens: 600
+tune:
+  steps: 3

@@ -1,0 +1,3 @@
+# @package _global_
+samples: 3
+budget: 64

@@ -1,0 +1,54 @@
+"""Asking a model dated questions: with no context, or with what a search found."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from string import ascii_uppercase
+
+import numpy as np
+import torch
+
+from nla.data.quiz import Question
+from nla.models.model import Model
+from nla.models.sampling import generate
+from nla.models.scoring import encode_options, score_ids
+
+STYLES = ("listed", "letter", "unlisted")
+WRITTEN_TOKENS = 12
+
+
+@dataclass(frozen=True)
+class Choice:
+    probabilities: np.ndarray
+    """The softmax of the options' scores."""
+    right: bool
+
+    @property
+    def confidence(self) -> float:
+        return float(self.probabilities.max())
+
+
+def posed(question: Question, context: str, style: str) -> str:
+    """`listed` and `letter` show the lettered options; the first scores an option's text, the second its letter."""
+    options = "".join(f"{a}) {option}\n" for a, option in zip(ascii_uppercase, question.options, strict=False))
+    today = f"Today is {question.date:%B} {question.date.day}, {question.date.year}."
+    return f"{context}{today}\nQuestion: {question.text}\n{options * (style != 'unlisted')}Answer:"
+
+
+def pick(model: Model, questions: Sequence[Question], contexts: Sequence[str], style: str) -> list[Choice]:
+    prompts = [posed(each, context, style) for each, context in zip(questions, contexts, strict=True)]
+    options = [ascii_uppercase[: len(each.options)] if style == "letter" else each.options for each in questions]
+    rows, answers = encode_options(model, prompts, options)
+    # An option that is not listed cannot be copied, and a mean would favour rare words, whose later tokens are sure.
+    sizes = torch.tensor([len(answer) if style == "listed" else 1 for answer in answers])
+    scores = score_ids(model, rows, answers).double() / sizes
+    found = []
+    for each, own in zip(questions, scores.split([len(each.options) for each in questions]), strict=True):
+        # One published question lists an option twice.
+        found.append(Choice(own.softmax(0).numpy(), each.options[int(own.argmax())] == each.options[each.answer]))
+    return found
+
+
+def write(model: Model, questions: Sequence[Question], contexts: Sequence[str]) -> list[str]:
+    """The first line of each greedy answer, with no options shown."""
+    prompts = [posed(each, context, "unlisted") for each, context in zip(questions, contexts, strict=True)]
+    return [text.strip().partition("\n")[0].strip() for text in generate(model, prompts, WRITTEN_TOKENS)]

@@ -1,0 +1,90 @@
+"""The date after which a model fits its data worse, with an interval, or none where chance would do as well."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nla.probes.bootstrap import Estimate, bootstrap, resampled
+
+PERMUTATIONS = 999
+LEVEL = 0.01
+
+
+@dataclass(frozen=True)
+class Cutoff:
+    """Periods are numbered from 0, and the cutoff is the last that the model knows."""
+
+    curve: list[Estimate]
+    period: Estimate | None
+    """None where no rise stands out."""
+    rise: Estimate
+    """After the best period or split. It was chosen for being large, so it flatters; `p` allows for that."""
+    p: float
+
+
+def from_versions(losses: ArrayLike, seed: int = 0) -> Cutoff:
+    """`losses` is [document, period], with NaN where a version is absent. Each document is centred on its own mean.
+
+    The cutoff is the period that fits best, if the documents agree that later ones fit worse. A document's versions
+    are not independent, so the null turns whole documents' curves upside down. A curve that is lowest at its end has
+    no cutoff: the model may know later versions still.
+    """
+    table = np.asarray(losses, dtype=float)
+    present, generator = ~np.isnan(table), np.random.default_rng(seed)
+    table = np.nan_to_num(table - np.nanmean(table, axis=1, keepdims=True))
+
+    def curve(values: np.ndarray, seen: np.ndarray) -> np.ndarray:
+        return np.where(seen.any(0), values.sum(0) / seen.sum(0).clip(1), np.nan)
+
+    def rises(values: np.ndarray) -> np.ndarray:
+        """Each document's, from the best period to the later ones."""
+        best = _lowest(curve(values, present))
+        own = present[:, best + 1 :].any(1) & present[:, best]
+        return values[own, best + 1 :].sum(1) / present[own, best + 1 :].sum(1) - values[own, best]
+
+    def agreement(values: np.ndarray) -> float:
+        return float((gaps := rises(values)).sum() / (np.linalg.norm(gaps) + 1e-9))
+
+    p = _p(agreement(table), lambda: agreement(table * generator.choice([-1, 1], (len(table), 1))))
+    size = bootstrap(gaps) if len(gaps := rises(table)) else Estimate(0.0, 0.0, 0.0)
+    found = p <= LEVEL and size.low > 0
+    period = resampled(lambda rows: _lowest(curve(table[rows], present[rows])), range(len(table))) if found else None
+    return Cutoff([bootstrap(table[own, n]) for n, own in enumerate(present.T)], period, size, p)
+
+
+def from_unpaired(losses: ArrayLike, periods: ArrayLike, seed: int = 0) -> Cutoff:
+    """Each row is a text or a question of its own. The cutoff is where the mean steps up most clearly.
+
+    The step is measured from any stretch that ends there, since a model may fit the distant past worse too.
+    """
+    values, periods = np.asarray(losses, dtype=float), np.asarray(periods)
+    count, generator = periods.max() + 1, np.random.default_rng(seed)
+
+    def steps(own: np.ndarray, homes: np.ndarray) -> np.ndarray:
+        """[start, split]: the rise from the periods start..split to those after, over its standard error."""
+        sums, sizes = (np.append(0, np.bincount(homes, each, count).cumsum()) for each in (own, None))
+        before, after = sizes[1:-1] - sizes[:-2, None], sizes[-1] - sizes[1:-1]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            rise = (sums[-1] - sums[1:-1]) / after - (sums[1:-1] - sums[:-2, None]) / before
+            return np.where((before > 0) & (after > 0), rise / np.sqrt(1 / before + 1 / after), -np.inf)
+
+    clearest = steps(values, periods)
+    p = _p(clearest.max(), lambda: steps(generator.permutation(values), periods).max())
+    start, split = np.unravel_index(clearest.argmax(), clearest.shape)
+    early, late = (periods >= start) & (periods <= split), periods > split
+    size = bootstrap([values * early, early, values * late, late], None, lambda a, m, b, n: b / n - a / m)
+    period = None
+    if p <= LEVEL:
+        period = resampled(lambda rows: steps(values[rows], periods[rows]).max(0).argmax(), range(len(values)))
+    return Cutoff([bootstrap(values[periods == n]) for n in range(count)], period, size, p)
+
+
+def _lowest(means: np.ndarray) -> int:
+    """The last of equals: versions that did not change are all known."""
+    return int(np.flatnonzero(means <= np.nanmin(means) + 1e-9)[-1])
+
+
+def _p(observed: float, drawn: Callable[[], float]) -> float:
+    return (1 + sum(drawn() >= observed - 1e-12 for _ in range(PERMUTATIONS))) / (1 + PERMUTATIONS)
