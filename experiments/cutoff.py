@@ -73,7 +73,7 @@ def run(config: Config) -> Report:
         if day:
             planted = tune_once(model, rows, config.tune, folder, config.seed, folder.folder / TUNED_FOLDER, "plant")
             found["planted"] = losses("planted", planted)
-        return summarise(dated, found, model.name, reference and reference.name, day, config.seed)
+        return summarise(dated, found, model.name, reference.name if reference else None, day, config.seed)
 
     inputs = {"model": model.digest, "text": digest_of(dated.items)}
     return conduct(config, inputs | ({"reference": reference.digest} if reference else {}), work)

@@ -194,7 +194,8 @@ def _surprising(
 ) -> list[Sample]:
     """Those that bring their own rewrites come first, and the writer is asked only for the rest."""
     brought = balanced([sample for sample in ordered if sample.rewrites], config.seed)
-    pool, found = [*brought, *(sample for sample in ordered if not sample.rewrites)], []
+    pool = [*brought, *(sample for sample in ordered if not sample.rewrites)]
+    found: list[Sample] = []
     while pool and len(found) < count:
         part, pool = pool[:count], pool[count:]
         chances = 10 ** gauge.before([(sample.context, sample.answer) for sample in part])

@@ -1,6 +1,6 @@
 """Summarise dated articles as a timeline that fits a token budget."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -85,6 +85,6 @@ def _read(config: Config) -> tuple[list[Article], list[Timeline], list[str], lis
     if not (articles.is_file() and (gold.is_file() or words.is_file())):
         read, notes = read_articles(config.data)
         return read, references, [], notes
-    read, notes = read_articles(DatedConfig(**vars(config.data) | {"path": str(articles)}))
+    read, notes = read_articles(replace(config.data, path=str(articles)))
     references = references or (read_timelines(gold) if gold.is_file() else [])
     return read, references, read_keywords(words) if words.is_file() else [], notes

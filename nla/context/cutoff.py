@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -32,7 +33,8 @@ CHARACTERS_A_TOKEN = 4
 @dataclass(frozen=True)
 class Dated:
     kind: str
-    items: Sequence[Article] | Sequence[Question]
+    items: Sequence[Any]
+    """Articles, or questions."""
     notes: list[str]
 
     @classmethod
@@ -77,7 +79,7 @@ class Dated:
         )
         table = pd.DataFrame({"size": sizes, "text": self.texts, "date": [each.date for each in self.items]})
         if self.kind == "versions":
-            table["document"] = [each.document for each in self.items]  # type: ignore[union-attr]
+            table["document"] = [each.document for each in self.items]
             costs = table.drop_duplicates(["document", "text"]).groupby("document")["size"].sum()
             costs = costs.iloc[generator.permutation(len(costs))].cumsum()
             kept = table[table["document"].isin(costs.index[: max(FEWEST_DOCUMENTS, (costs <= tokens).sum())])]
@@ -88,7 +90,7 @@ class Dated:
             count = min(len(order), max(2 * FEWEST_A_PERIOD, int(tokens / np.mean(sizes))))
             rows = order[np.arange(count) * len(order) // count]
         said = [f"Scored {len(rows):,} of {len(table):,} rows; tokens= reads more."] * (len(rows) < len(table))
-        return Dated(self.kind, [self.items[row] for row in rows], self.notes + said)  # type: ignore[arg-type]
+        return Dated(self.kind, [self.items[row] for row in rows], self.notes + said)
 
     def periods(self) -> tuple[np.ndarray, list[date]]:
         """Each item's period, and each period's last date. Many dates are joined into months, quarters or years."""
@@ -107,7 +109,7 @@ class Dated:
     def losses(self, model: Model, rows: slice, texts: Sequence[str], per_byte: bool) -> np.ndarray:
         """Nats a token or bits a byte; for a question, the probability of a wrong option."""
         if self.kind == "questions":
-            asked: Sequence[Question] = self.items[rows]  # type: ignore[assignment]
+            asked: Sequence[Question] = self.items[rows]
             choices = pick(model, asked, [""] * len(asked), "unlisted")
             return np.array([1 - own.probabilities[each.answer] for own, each in zip(choices, asked, strict=True)])
         # Another model's tokens may be shorter, or its window.
@@ -126,7 +128,7 @@ class Dated:
         periods, generator = self.periods()[0], np.random.default_rng(seed + 1)
         if self.kind != "versions":
             return from_unpaired(losses, generator.permutation(periods) if shuffled else periods, seed)
-        table = pd.DataFrame({"loss": losses, "period": periods, "document": [e.document for e in self.items]})  # type: ignore[union-attr]
+        table = pd.DataFrame({"loss": losses, "period": periods, "document": [e.document for e in self.items]})
         if shuffled:
             table["period"] = table.groupby("document")["period"].transform(generator.permutation)
         return from_versions(table.pivot_table("loss", "document", "period"), seed)
@@ -136,7 +138,7 @@ class Dated:
         until = [(each, text) for each, text in zip(self.items, texts, strict=True) if each.date <= day]
         if not until or len(until) == len(self.items):
             raise NLAError(f"plant={day} must leave rows on both sides: they run from {self.span}.")
-        latest = {each.document: text for each, text in until} if self.kind == "versions" else None  # type: ignore[union-attr]
+        latest = {each.document: text for each, text in until} if self.kind == "versions" else None
         return list(latest.values()) if latest else [text for _, text in until]
 
     @property

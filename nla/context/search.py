@@ -37,7 +37,7 @@ class Library:
         self._keywords = Keywords(
             [f"{text} {' '.join(note.aliases)}" for note in self.notes for text in embedded(note)]
         )
-        self._vectors = embed and torch.from_numpy(np.concatenate([entry.vectors for entry in entries])).float()  # type: ignore[misc]
+        self._vectors = embed and torch.from_numpy(np.concatenate([entry.vectors for entry in entries])).float()
 
     def scores(self, question: str, retriever: str) -> np.ndarray:
         """Of every passage. `hybrid` is the mean of the other two, each scaled from 0 to 1."""

@@ -111,7 +111,7 @@ class Summariser:
         for cluster, day in counts.sort_values(kind="stable").index:
             days[cluster] = day
         owners, seen = self.clusters[self.sentences.article], set()
-        for cluster in np.lexsort((-sizes, [-self._count(day) for day in days.tolist()])):
+        for cluster in np.lexsort((-sizes, -np.array([self._count(day) for day in days.tolist()]))):
             if (day := int(days[cluster])) in self._span and day not in seen:
                 seen.add(day)
                 yield day, self._count(day), (rows := np.flatnonzero(owners == cluster)), rows

@@ -28,8 +28,9 @@ def read_facts(config: DatedConfig) -> tuple[list[Fact], list[str]]:
     sheet.require(column, "data.column")
     if len(sheet) < 2:
         raise NLAError(f"{config.path} has one fact, and each is read against the others. Give two or more.")
-    columns = [sheet.names, questions_in(sheet, config.date), *map(sheet.labels, (column, "keyword", "theme"))]
+    texts, keywords, themes = map(sheet.labels, (column, "keyword", "theme"))
+    rows = zip(sheet.rows, sheet.names, questions_in(sheet, config.date), texts, keywords, themes, strict=True)
     return [
         Fact.of(Article(name, question.date, text), question, keyword, theme, row.place)
-        for row, name, question, text, keyword, theme in zip(sheet.rows, *columns, strict=True)
+        for row, name, question, text, keyword, theme in rows
     ], sheet.notes

@@ -91,7 +91,7 @@ def read_samples(config: DataConfig) -> tuple[list[Sample], list[str]]:
     if not sheet.has("keyword"):
         raise NLAError(f"{config.path} has no column keyword. Add one; experiment=priming_risk suggests keywords.")
     texts, keywords = sheet.labels(column), sheet.labels("keyword")
-    spans = [locate(row.place, *both) for row, *both in zip(sheet.rows, texts, keywords, strict=True)]
+    spans = [locate(row.place, text, word) for row, text, word in zip(sheet.rows, texts, keywords, strict=True)]
     return samples_of(sheet, texts, spans, sheet.names), sheet.notes
 
 
@@ -102,8 +102,8 @@ def samples_of(
     themes, categories, *written = (sheet.labels(name) for name in ("theme", "category", *REWRITES))
     rewrites = [{k: text for k, text in zip(REWRITES, own, strict=True) if text} for own in zip(*written, strict=True)]
     return [
-        Sample(name, text, *span, theme.casefold() or GENERAL, *rest)
-        for name, text, span, theme, *rest in zip(names, texts, spans, themes, categories, rewrites, strict=True)
+        Sample(name, text, *span, theme.casefold() or GENERAL, kind, own)
+        for name, text, span, theme, kind, own in zip(names, texts, spans, themes, categories, rewrites, strict=True)
     ]
 
 

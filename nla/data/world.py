@@ -97,10 +97,11 @@ class World:
 
     def __init__(self, towns: int = 12, seed: int = 0) -> None:
         self.towns, self._generator = TOWNS[:towns], np.random.default_rng(seed)
-        events, themes = [], list(AFFAIRS)
+        events: list[Event] = []
+        themes = list(AFFAIRS)
         for (number, town), quarter in product(enumerate(self.towns), range(-len(themes), SNAPSHOTS)):
             theme = themes[(number + quarter) % len(themes)]
-            earlier = [each.value for each in events if (each.town, each.theme) == (town, theme)]  # type: ignore[has-type]
+            earlier = [each.value for each in events if (each.town, each.theme) == (town, theme)]
             value = str(self._generator.choice([each for each in AFFAIRS[theme].values if each not in earlier]))
             day = START + timedelta(quarter * SNAPSHOT_DAYS + int(self._generator.integers(SNAPSHOT_DAYS - 7)))
             reported = int(self._generator.choice([1, 2, MAJOR, 4], p=[0.7, 0.15, 0.1, 0.05]))

@@ -1,5 +1,7 @@
 """Ways to prevent priming, each against plain training that was stopped when it had memorized as much."""
 
+from typing import Any
+
 import pandas as pd
 
 from nla.learning.priming.studies import MITIGATIONS
@@ -16,7 +18,8 @@ ENOUGH_LEARNED = 0.9
 def add_mitigations(report: Report, trials: pd.DataFrame) -> str:
     steps, plain = trials[trials["arm"] == "unmitigated"].sort_values("step"), outcomes(trials, "unmitigated")
     paths = {name: (own["memorization"], own["priming"]) for name, own in steps.groupby("id")}
-    found, cells, points = {}, [], []
+    found: dict[str, dict[str, Any]] = {}
+    cells, points = [], []
     for arm in (arm for arm in ("unmitigated", *MITIGATIONS) if arm in set(trials["arm"])):
         rows, label = outcomes(trials, arm), LABELS.get(arm, arm.replace("_", " ").capitalize())
         equal = [at_equal_memorization(learned, *paths[name]) for name, learned in rows["memorization"].items()]

@@ -76,7 +76,7 @@ def summarise(
 def _results(route: Route, own: Measured, before: Measured) -> dict[str, Any]:
     right = own.answers["right"].to_numpy(float)
     found = {"accuracy": proportion(right), "probability": bootstrap(own.answers["probability"])}
-    return found | {  # type: ignore[operator]
+    return found | {
         "gain": bootstrap(right - before.answers["right"].to_numpy(float)),
         "given": float(own.answers["given"].mean()),
         "forgetting": None

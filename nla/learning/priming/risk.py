@@ -37,7 +37,8 @@ def candidates(text: str, parts: Sequence[Span]) -> list[Span]:
     """
     from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-    words, firsts = [found for part in parts for found in WORD.finditer(text, *part)], {}
+    words = [found for part in parts for found in WORD.finditer(text, *part)]
+    firsts: dict[str, re.Match[str]] = {}
     for found in words:
         firsts.setdefault(found[0].casefold(), found)
     telling = [
