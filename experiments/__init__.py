@@ -18,4 +18,6 @@ STUDIES = (
     "realtimeqa",
     "timeline",
     "update",
+    "persona",
+    "virtual_tokens",
 )

@@ -8,7 +8,7 @@ import numpy as np
 from nla.context.cutoff import KINDS, Dated
 from nla.data.articles import DatedConfig
 from nla.data.dates import parse_date
-from nla.data.world import World
+from nla.data.world import TOWNS, World
 from nla.errors import NLAError, require_at_least, require_choice
 from nla.learning.finetune import TuneConfig, require_room, tune_once
 from nla.learning.supervision import supervise
@@ -46,7 +46,11 @@ class Config(RunConfig):
 
 
 def run(config: Config) -> Report:
-    given = Dated.read(config.data, config.kind) if config.data.path else Dated.of(World(seed=config.seed), config.kind)
+    given = (
+        Dated.read(config.data, config.kind)
+        if config.data.path
+        else Dated.of(World(len(TOWNS), config.seed), config.kind)
+    )
     dated = given.within(config.tokens, config.window, config.seed)
     ends = dated.periods()[1]
     day = parse_date("plant", config.plant) or (None if config.data.path else _inner(ends, config.seed))

@@ -39,7 +39,7 @@ class Config(RunConfig):
     routes: list[str] = field(default_factory=lambda: list(ROUTES))
     budget: int = 1000
     """Tokens of context, and at most half of what the model reads."""
-    k: int = 2
+    k: int = 1
     """Facts that are retrieved for a question."""
     retriever: str = RETRIEVERS[0]
     embedder: str = EMBEDDER

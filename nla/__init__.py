@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from nla.context.retriever import Retriever
     from nla.errors import NLAError
     from nla.learning.finetune import finetune
+    from nla.learning.opinions.personas import Personas
     from nla.learning.topk import IgnoreTopK
     from nla.models.divergence import Divergence
     from nla.models.model import Model
@@ -28,6 +29,7 @@ _HOMES = {
     "Model": "models.model",
     "NLA": "autoencoder.reader",
     "NLAError": "errors",
+    "Personas": "learning.opinions.personas",
     "Report": "report.report",
     "Retriever": "context.retriever",
     "capture": "activations.capture",
@@ -46,6 +48,7 @@ __all__ = [
     "IgnoreTopK",
     "Model",
     "NLAError",
+    "Personas",
     "Report",
     "Retriever",
     "capture",

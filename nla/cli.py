@@ -28,6 +28,7 @@ VERBATIM = (
     *("data.path", "data.column", "data.prompt", "data.answer", "data.date", "data.outcome", "data.strata"),
     *("cutoff", "since", "ideal", "corpus", "general", "reference", "label", "auxiliary.name"),
     *("prefixes", "ordinary", "questions", "index", "embedder", "search", "articles", "plant", "until"),
+    *("data.questions", "data.weight", "persona.path"),
 )
 # Nothing in these is Hydra's or OmegaConf's: no sweep, no quotes and no ${interpolation}.
 FREE_TEXT = ("question", "topic")
@@ -52,6 +53,9 @@ LISTS = (
     "tune.anchor",
     "mitigation.methods",
     "routes",
+    "opinions",
+    "data.demographics",
+    "data.ideology",
 )
 HYDRA_FLAGS = ("--multirun", "--cfg", "--resolve", "--package", "--info", "--config-dir", "--hydra-help")
 OVERRIDES = "settings such as model.name=gpt2 data.path=notes.jsonl out=runs/mine; --cfg job lists them, -m sweeps"

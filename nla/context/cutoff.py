@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from nla.context.answering import pick, posed
-from nla.data.articles import Article, DatedConfig, articles_in, first_column
+from nla.data.articles import DatedConfig, articles_in, first_column
 from nla.data.quiz import OPTIONS, QUESTIONS, Question, read_quiz
 from nla.data.sheet import Sheet
 from nla.data.world import World

@@ -59,10 +59,11 @@ def assemble(notes: Sequence[Note], found: Sequence[Found], budget: Budget, fram
             kept.append((rank, passage))
 
     def rendered(count: int) -> str:
+        """The best note stands last, next to the question, where a small model attends most."""
         parts: dict[int, list[str]] = {}
         for rank, passage in sorted(kept[:count]):
             parts.setdefault(rank, [headings[rank]]).append(notes[chosen[rank].note].passages[passage])
-        return frame("".join("\n".join(own) + "\n\n" for own in parts.values()))
+        return frame("".join("\n".join(own) + "\n\n" for own in reversed(parts.values())))
 
     count = budget.most(rendered, len(kept))
     inside, rows = {(chosen[rank].note, passage) for rank, passage in kept[:count]}, []

@@ -10,7 +10,7 @@ import pandas as pd
 
 from nla.autoencoder.reader import NLA
 from nla.autoencoder.traces import read_traces
-from nla.context.answering import pick, posed
+from nla.context.answering import pick
 from nla.context.briefing import briefing, fitted
 from nla.context.budget import Budget
 from nla.context.index import Index, article_sources
@@ -47,7 +47,7 @@ class Measured:
     losses: np.ndarray
     """[2, text]: each general text's summed loss, and its tokens."""
     states: np.ndarray
-    """[layer, fact, width]: the residuals where each answer would begin."""
+    """[layer, fact, width]: the residuals in each fact's own text, just before its answer."""
 
 
 def retrieving(model: Model, articles: Sequence[Article], index: Index, budget: Budget, kind: str, k: int) -> Route:
@@ -65,7 +65,7 @@ def briefed(model: Model, articles: Sequence[Article], budget: Budget) -> Route:
 
 
 def measured(run: Run, name: str, route: Route, facts: Sequence[Fact], general: Sequence[str]) -> Measured:
-    prompts = [posed(f.question, context, STYLE) for f, context in zip(facts, route.contexts(facts), strict=True)]
+    prompts = [context + fact.sample.context for fact, context in zip(facts, route.contexts(facts), strict=True)]
     return Measured(
         run.table(f"{name}-answers", lambda: _learned(route, facts)),
         run.array(f"{name}-losses", lambda: _general_losses(route, general)),
@@ -74,7 +74,7 @@ def measured(run: Run, name: str, route: Route, facts: Sequence[Fact], general: 
 
 
 def inside(base: Model, routes: Mapping[str, Measured], facts: Sequence[Fact], reader: NLA | None) -> pd.DataFrame:
-    """What each route does to a fact's question beyond what it does to all the questions, read at each layer.
+    """What each route does just before a fact's answer, beyond what it does in all the facts, read at each layer.
 
     The question's wrong options are the control. `size` is the whole change's norm over the activation's.
     """

@@ -50,11 +50,14 @@ def questions_in(sheet: Sheet, dated: str | None = None) -> list[Question]:
     names = sheet.labels("question_id") if sheet.has("question_id") else sheet.names
     found = []
     for row, name, day, text in zip(sheet.rows, names, dates_of(sheet, dated), sheet.labels(columns[0]), strict=True):
-        options = tuple(map(spelled, listed(row.cells.get(columns[1]))))
-        if not text or not 2 <= len(options) <= len(ascii_uppercase) or not all(options):
-            raise NLAError(f"{row.place} needs a question and from 2 to 26 options, none empty. Correct the row.")
+        # Some published rows have an empty option, which counts in the answer's number.
+        options = tuple(filter(None, given := list(map(spelled, listed(row.cells.get(columns[1]))))))
+        if not text or not 2 <= len(options) <= len(ascii_uppercase):
+            raise NLAError(f"{row.place} needs a question and from 2 to 26 options. Correct the row.")
+        if not (answer := given[_answer(row, given, columns[0] == QUESTIONS[0])]):
+            raise NLAError(f"{row.place}: the answer is an empty option. Correct the row.")
         evidence = html.unescape(re.sub(r"<[^>]*>", "", spelled(row.cells.get("evidence"))))
-        found.append(Question(name, day, text, options, _answer(row, options, columns[0] == QUESTIONS[0]), evidence))
+        found.append(Question(name, day, text, options, options.index(answer), evidence))
     return found
 
 

@@ -13,6 +13,7 @@ from nla.errors import NLAError
 from nla.models.hooks import logits_at, recording
 from nla.models.model import Model
 from nla.models.tokens import batches, common_length, pad
+from nla.runs.resources import require_memory
 
 Rows = Sequence[Sequence[int]]
 Logits = Float[Tensor, "position vocabulary"]
@@ -20,6 +21,8 @@ Logits = Float[Tensor, "position vocabulary"]
 # A pass of its own costs about as much as this many tokens.
 FEWEST_SAVED = 48
 LARGEST_FAMILY = 64
+# A copy of the cache costs memory, though little time: so many of its tokens count as one.
+COPIED = 8
 
 
 def attention_cache(model: Model) -> DynamicCache | None:
@@ -43,16 +46,36 @@ def logits_in(model: Model, rows: Rows, positions: Rows) -> Iterator[tuple[list[
     for batch in batches([len(rows[row]) for row in alone], model.device):
         yield _finish(model, [alone[place] for place in batch], rows, positions, [0] * len(batch))
     for batch in batches([shared for shared, _ in families], model.device):
-        ids, mask = pad([rows[families[n][1][0]][: families[n][0]] for n in batch], model.device, left=True)
-        held = attention_cache(model)
-        with recording(model, [("residual", model.depth - 1)], stop=True):
-            places = (mask.cumsum(1) - 1).clamp_(min=0)
-            model.module(input_ids=ids, attention_mask=mask, position_ids=places, past_key_values=held, use_cache=True)
+        held, mask = _begun(model, [rows[families[n][1][0]][: families[n][0]] for n in batch])
         members = [(place, row, families[n][0]) for place, n in enumerate(batch) for row in families[n][1]]
-        # A member's copy of the cache costs memory, though little time.
-        for part in batches([len(rows[row]) - shared + shared // 8 for _, row, shared in members], model.device):
+        for part in batches([len(rows[row]) - shared + shared // COPIED for _, row, shared in members], model.device):
             owners, numbers, starts = map(list, zip(*(members[member] for member in part), strict=True))
             yield _finish(model, numbers, rows, positions, starts, (_copied(held, owners), mask[owners]))
+
+
+class Beginnings:
+    """Rows that are read once, and then continued many times, with gradients through the continuations alone."""
+
+    def __init__(self, model: Model, rows: Rows) -> None:
+        self.model, self.rows, self._past = model, rows, None
+        if attention_cache(model) is not None and all(rows):
+            needed = 8 * len(rows) * max(map(len, rows)) * model.depth * model.width
+            require_memory(model.device, needed, "Give fewer or shorter questions.")
+            with torch.no_grad():
+                self._past = _begun(model, rows)
+
+    def cost(self, row: int) -> int:
+        return len(self.rows[row]) // (COPIED if self._past else 1)
+
+    def reread(self, row: int) -> int:
+        """The tokens of a row that each continuation reads again, where the model has no cache to share."""
+        return 0 if self._past else len(self.rows[row])
+
+    def last_logits(self, owners: Sequence[int], rests: Rows) -> Logits:
+        rows = [[*self.rows[owner], *rest] for owner, rest in zip(owners, rests, strict=True)]
+        starts = [len(self.rows[owner]) - self.reread(owner) for owner in owners]
+        past = self._past and (_copied(self._past[0], list(owners)), self._past[1][list(owners)])
+        return _finish(self.model, list(range(len(rows))), rows, [[len(row) - 1] for row in rows], starts, past)[1]
 
 
 def gathered(parts: Iterator[tuple[list[int], Logits]], positions: Rows) -> Logits:
@@ -82,6 +105,15 @@ def _families(rows: Rows, positions: Rows) -> list[tuple[int, list[int]]]:
         families += [(length, order[end - size : end])] * (size > 1)
         end -= size
     return families
+
+
+def _begun(model: Model, rows: Rows) -> tuple[DynamicCache, Tensor]:
+    """The rows' cache and its mask, padded on the left."""
+    ids, mask = pad(rows, model.device, left=True)
+    held, places = attention_cache(model), (mask.cumsum(1) - 1).clamp_(min=0)
+    with recording(model, [("residual", model.depth - 1)], stop=True):
+        model.module(input_ids=ids, attention_mask=mask, position_ids=places, past_key_values=held, use_cache=True)
+    return held, mask
 
 
 def _copied(cache: DynamicCache, rows: list[int]) -> DynamicCache:

@@ -90,13 +90,13 @@ def _results(route: Route, own: Measured, before: Measured) -> dict[str, Any]:
 def _add_inside(report: Report, inside: pd.DataFrame, shown: Fact) -> None:
     parts = {str(name): own for name, own in inside.groupby("route", sort=False)}
     sizes = [Series.of(LABELS[name], by_layer(own, "size")) for name, own in parts.items()]
-    caption = "The change at the question's last token, over the activation's norm."
+    caption = "The change in a fact's own text, just before its answer, over the activation's norm."
     report.figures.append(Figure("How far each route moves the activations", caption, "lines", "layer", "size", sizes))
     found: dict[str, dict[str, Any]] = {name: {} for name in parts}
     for sign, source in ((sign, source) for sign, source in SIGNS.items() if sign in inside):
         lines = [Series.of(LABELS[name], by_layer(own, sign)) for name, own in parts.items()]
         lines.append(Series.of("Wrong options", by_layer(inside, f"{sign}_control"), control=True))
-        caption = "In what a route does to one question, beyond what it does to all of them."
+        caption = "In what a route does to one fact, beyond what it does to all of them."
         report.figures.append(Figure(f"{source}: where the answer appears", caption, "lines", "layer", "share", lines))
         for name, own in parts.items():
             net = by_layer(own.assign(net=own[sign] - own[f"{sign}_control"]), "net")

@@ -15,14 +15,14 @@ def write(path, *rows):
 
 
 def test_the_published_layout_is_read_and_no_later_hit_is_kept(tmp_path):
-    other = ASKED | {"question_id": "r", "question_date": "06/17/2022", "answer": "2"}
+    other = ASKED | {"question_id": "r", "question_date": "06/17/2022", "choices": ["A", "", "B"], "answer": "2"}
     write(tmp_path / "qa.jsonl", ASKED | {"answer": ["1"], "evidence": "<a href='x'>It</a> &amp; so"}, other)
     write(tmp_path / "nota.jsonl", ASKED | {"question_id": "q_nota", "answer": ["2"]})
     hits = [{"title": day, "text": "Text.", "publish_date": day} for day in ("2022/06/17", "2022/06/18", "")]
     write(tmp_path / "gcs.jsonl", {"question_id": "q", "search_result": hits})
     questions, notes = read_quiz(DatedConfig(str(tmp_path)), None)
     nota, first, second = questions
-    assert (first.answer, first.evidence, second.answer, second.date) == (1, "It & so", 2, date(2022, 6, 17))
+    assert (first.answer, first.evidence, second.answer, second.date) == (1, "It & so", 1, date(2022, 6, 17))
     assert [hit.title for hit in first.hits] == ["2022/06/17"] and nota.hits == first.hits and second.hits is None
     assert "Dropped 1 search hits dated after their question, and 1 with no date." in notes
 

@@ -1,22 +1,8 @@
-import json
-
 import pandas as pd
 import pytest
 
 import nla
-from nla.cli import main
 from nla.data.world import World
-
-
-@pytest.fixture
-def study(tiny, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(name, *more, model=None):
-        assert main(["run", f"experiment={name}", f"model.name={model or tiny()}", "out=run", *more]) == 0
-        return json.loads((tmp_path / "run" / "results.json").read_text())
-
-    return run
 
 
 @pytest.mark.parametrize("kind", ["versions", "unpaired"])

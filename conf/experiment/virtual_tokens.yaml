@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - /model: smollm2
+  - /data: none
+
+experiment: virtual_tokens

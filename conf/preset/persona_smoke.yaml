@@ -1,0 +1,3 @@
+# @package _global_
+tested: 6
+opinions: [1, 2]

@@ -1,0 +1,4 @@
+# @package _global_
+tested: 6
+tokens:
+  steps: 3

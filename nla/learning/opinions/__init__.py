@@ -1,0 +1,1 @@
+"""People as vectors, and those as virtual tokens for a frozen model."""

@@ -1,0 +1,134 @@
+"""From a person's answers to a vector, from that to a virtual token, and from that to new answers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from string import ascii_uppercase
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, one_hot
+
+from nla.data.survey import MISSING, Item, option_number
+from nla.errors import NLAError, require_at_least, require_choice
+from nla.learning.opinions.baselines import Filtering
+from nla.learning.opinions.holdout import Asked, spread
+from nla.learning.opinions.respondent import POSITIONS, Respondent, Tokens, word_vectors
+from nla.learning.schedule import Budget, Schedule, assign, keyed, trainable
+from nla.models.model import Model, as_model
+from nla.probes.factors import Factors
+from nla.runs.files import read_json, read_tensors, write_json, write_tensors
+from nla.runs.folder import Run
+
+FOLDER = "personas"
+
+
+@dataclass
+class TokenConfig:
+    position: str = "after"
+    """Of the question: after, or before as in the paper, which takes tens of times as long."""
+    answers: int = 5000
+    """So many are trained on."""
+    steps: int = 600
+    batch_size: int = 32
+    learning_rate: float = 3e-3
+    hidden: int = 256
+    scale: float = 1.0
+    """A token's size at the start, over a word's."""
+    soft: float = 0.8
+    """The share of each target that is the factorisation's probabilities, and not the one answer given."""
+
+    def __post_init__(self) -> None:
+        require_choice("tokens.position", self.position, POSITIONS)
+        require_at_least(1, **{f"tokens.{n}": getattr(self, n) for n in ("answers", "steps", "batch_size", "hidden")})
+        require_at_least(1e-9, **{"tokens.learning_rate": self.learning_rate, "tokens.scale": self.scale})
+        if not 0 <= self.soft <= 1:
+            raise NLAError(f"tokens.soft={self.soft} is out of range; it is a share, from 0 to 1.")
+
+
+class Personas:
+    def __init__(
+        self, model: Model, items: Sequence[Item], factors: Factors, groups: np.ndarray, config: TokenConfig
+    ) -> None:
+        self.model, self.items, self.factors, self.config = model, list(items), factors, config
+        self.groups = groups
+        """Each opinion group's vector, the largest first."""
+        layers = nn.Linear(groups.shape[1], config.hidden), nn.GELU(), nn.Linear(config.hidden, model.width)
+        self._network = nn.Sequential(*layers).to(model.device)
+        # Training starts at no word, so that being near one afterwards means something.
+        self._unit = config.scale * float(word_vectors(model).std(0).mean())
+
+    @classmethod
+    def load(cls, run: str | Path, model: Model | Any | None = None) -> "Personas":
+        """From a run of experiment=virtual_tokens. Give the `model` if it is loaded, or has moved."""
+        folder = Path(run).expanduser() / FOLDER
+        about, (tensors, _) = read_json(folder / "personas.json"), read_tensors(folder / "weights.safetensors")
+        model = as_model(model) if model else Model.load(about["model"], revision=about["revision"])
+        if model.fingerprint != about["fingerprint"]:
+            raise NLAError(f"These tokens were trained for {about['model']}, whose weights {model.name} does not have.")
+        items = [Item(**own | {name: tuple(own[name]) for name in ("options", "scale")}) for own in about["items"]]
+        factors = Factors(**{name: np.array(values) for name, values in about["factors"].items()})
+        personas = cls(model, items, factors, np.array(about["groups"]), TokenConfig(**about["tokens"]))
+        assign(trainable(personas._network), tensors)
+        personas._network.requires_grad_(False)
+        return personas
+
+    def embed(self, answers: Mapping[str, str]) -> np.ndarray:
+        """A new person's vector, from options' texts under their questions' keys."""
+        row, keys = np.full((1, len(self.items)), MISSING), [item.key for item in self.items]
+        for key, answer in answers.items():
+            require_choice("question", key, keys)
+            item = self.items[place := keys.index(key)]
+            if (number := option_number(item, str(answer).strip())) is None:
+                raise NLAError(f"{answer!r:.40} is no option of {key}; choose from {', '.join(item.options)}.")
+            row[0, place] = number
+        return self.factors.embed(spread(self.items, row))[0]
+
+    def ask(
+        self, person: Mapping[str, str] | np.ndarray, question: str, options: Sequence[str] = ()
+    ) -> dict[str, float]:
+        """Each option's probability for a person's answers or vector. With no `options`, `question` is a key."""
+        if not options:
+            require_choice("question", question, [item.key for item in self.items])
+        elif isinstance(options, str) or not 2 <= len(set(options)) == len(options) <= len(ascii_uppercase):
+            raise NLAError("Give the options as a list of from 2 to 26 texts that differ.")
+        item = Item("The question", question, tuple(options)) if options else {i.key: i for i in self.items}[question]
+        vector = self.embed(person) if isinstance(person, Mapping) else np.asarray(person)
+        if vector.shape != self.groups.shape[1:]:
+            raise NLAError("A person is a mapping of answers, what `embed` returns, or a row of `groups`.")
+        found = Respondent(self.model, [item], self.config.position).probabilities(self.tokens(vector[None]), [0])
+        return dict(zip(item.options, found[0].tolist(), strict=True))
+
+    def tokens(self, vectors: np.ndarray) -> Tokens:
+        return self._unit * self._network(torch.from_numpy(vectors).to(self.model.device, torch.float32))
+
+    def train(self, respondent: Respondent, filtering: Filtering, asked: Asked, run: Run, seed: int) -> dict[str, Any]:
+        """As a stage of `run`, in whose folder they are saved."""
+        from nla.learning.trainer import adam, minimise
+
+        config, vectors = self.config, filtering.embed(asked.seen)
+        soft = torch.from_numpy(filtering.probabilities(asked)).float()
+        targets = soft.lerp(one_hot(torch.from_numpy(asked.truth), soft.shape[1]).float(), 1 - config.soft)
+
+        def loss_at(step: int) -> Tensor:
+            passes, places = np.divmod(step * config.batch_size + np.arange(config.batch_size), len(asked))
+            rows = keyed(seed, "answers", int(passes[0])).permutation(len(asked))[places]
+            logits = respondent.logits(self.tokens(vectors[rows]), asked.items[rows].tolist())
+            return cross_entropy(logits, targets[rows].to(logits))
+
+        parameters = trainable(self._network)
+        optimizer = adam(parameters.values(), config.learning_rate)
+        schedule = Schedule(run, "tokens", Budget(config.steps), seed, parameters, [optimizer], {"loss": "loss"})
+        steps = minimise(self.model, self._network, loss_at, schedule)
+        self._save(run.folder)
+        return {"steps": steps}
+
+    def _save(self, run: Path) -> None:
+        """No person's answers or vector are kept."""
+        write_tensors(run / FOLDER / "weights.safetensors", trainable(self._network))
+        about = {"model": self.model.name, "revision": self.model.revision, "fingerprint": self.model.fingerprint}
+        factors = {name: values.tolist() for name, values in vars(self.factors).items()}
+        held = {"items": list(map(asdict, self.items)), "factors": factors, "groups": self.groups.tolist()}
+        write_json(run / FOLDER / "personas.json", about | {"tokens": asdict(self.config)} | held)
