@@ -1,12 +1,12 @@
 """Samples an hour in the priming sweep, beside a plain Trainer loop on the same protocol. They take turns.
 
 The plain loop copies the base for each sample, trains it on the same padded batches with fused AdamW, and scores the
-sample and its prefixes in one padded batch. Like ours, it scores the base once for each keyword.
+sample and its prefixes in one padded batch. Like ours, it scores the base once for each keyword, and it has the
+command line's allocator settings.
 """
 
 import argparse
 import copy
-import os
 import tempfile
 import time
 
@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from transformers import PrinterCallback, Trainer, TrainingArguments
 
-from nla.cli import ENVIRONMENT
+from nla.cli import prepare_process
 from nla.data.samples import Sample, Themes, balanced, read_samples
 from nla.data.texts import DataConfig
 from nla.learning.priming.gauge import LN10, Gauge, log_mean
@@ -45,6 +45,7 @@ def plain(gauge: Gauge, sample: Sample, ordinary: list[list[int]]) -> float:
             learning_rate=LESSON.learning_rate,
             lr_scheduler_type="constant",
             optim="adamw_torch_fused",
+            adam_beta2=0.95,
             max_grad_norm=0,
             train_sampling_strategy="sequential",
             save_strategy="no",
@@ -68,7 +69,7 @@ def main() -> None:
     parser.add_argument("--model", default=ModelConfig.name)
     parser.add_argument("--samples", type=int, default=4)
     options = parser.parse_args()
-    os.environ.update(ENVIRONMENT)
+    prepare_process()
     base, given = Model.load(options.model, "float32"), read_samples(DataConfig())[0]
     samples, gauge = balanced(given, 1)[: options.samples + 1], Gauge(base, Themes())
     ordinary, seconds = ordinary_text(base, None, given)[0], []

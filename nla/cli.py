@@ -1,8 +1,10 @@
 """The command line. Studies take Hydra overrides; free text is always a plain argument."""
 
 import argparse
+import ctypes
 import io
 import os
+import platform
 import re
 import sys
 from collections.abc import Sequence
@@ -22,6 +24,9 @@ ENVIRONMENT = {
     # torch then asks for huge pages, which spares a large gradient thousands of page faults.
     "THP_MEM_ALLOC_ENABLE": "1",
 }
+# glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD. Otherwise it gives each step's gradients back to the kernel, and
+# faults them in again for the next.
+ALLOCATOR = {-1: 2**30, -3: 2**25}
 # Hydra's grammar would trip on the commas, brackets and equals signs that paths and ranges hold.
 VERBATIM = (
     *("out", "reader", "tuned", "join", "positions", "target", "group", "model.name", "train.embedder"),
@@ -75,8 +80,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    for name, value in ENVIRONMENT.items():
-        os.environ.setdefault(name, value)
+    prepare_process()
     try:
         arguments.act(arguments, rest)
     except KeyboardInterrupt:
@@ -91,6 +95,15 @@ def main(argv: Sequence[str] | None = None) -> int:
             f"{first_line(error)}: {error.filename or 'the run folder'}. Put that right and repeat the command."
         )
     return 0
+
+
+def prepare_process() -> None:
+    """Settings for a process of our own, which a library may not make in its user's."""
+    for name, value in ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    if platform.libc_ver()[0] == "glibc":
+        for setting, size in ALLOCATOR.items():
+            ctypes.CDLL(None).mallopt(setting, size)
 
 
 def _fail(message: str) -> int:

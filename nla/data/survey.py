@@ -1,6 +1,7 @@
 """A survey: a table of people's answers, and a table of the questions' wording."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +17,7 @@ from nla.data.texts import DataConfig
 from nla.errors import NLAError
 
 MISSING = -1
-NO_ANSWER = re.compile(r"|-\d+|refused|skipped|no answer")
+NO_ANSWER = re.compile(r"|[-−]\d+|refused|skipped|no answer")
 WORDING, NOT_ANSWERS = ("questions", "info"), ("questions", "info", "metadata")
 DEMOGRAPHICS = (
     *("age", "ppage", "gender", "sex", "race", "ethnicity", "educ", "education", "income", "income_cat"),
@@ -202,7 +203,10 @@ def _trait(
         bands = values.groupby(pd.qcut(values, BANDS, labels=False, duplicates="drop"))
         ends = zip(bands.transform("min"), bands.transform("max"), strict=True)
         return ["" if np.isnan(low) else f"{low:g} to {high:g}" for low, high in ends]
-    return ["" if NO_ANSWER.fullmatch(cell.casefold()) or cell in ("NA", "N/A") else cell for cell in cells]
+    spellings = {cell.casefold(): cell for cell, _ in reversed(Counter(cells).most_common())}
+    return [
+        "" if NO_ANSWER.fullmatch(own) or own in ("na", "n/a") else spellings[own] for own in map(str.casefold, cells)
+    ]
 
 
 def _weights(sheet: Sheet, column: str | None) -> tuple[np.ndarray, str | None]:
