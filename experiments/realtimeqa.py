@@ -35,7 +35,9 @@ class Config(RunConfig):
     budget: int = 256
     """Tokens of context."""
     style: str = STYLES[0]
-    """listed scores each option's text after the lettered list, letter its letter, and unlisted shows no list."""
+    """unlisted scores each option's text; listed, as in the paper, shows them first; letter scores their letters."""
+    contrast: float = 0.5
+    """So much of an option's closed-book score is taken from its score after a context. 0 is the paper's."""
     write: bool = True
     """Also have the model answer in its own words."""
     oracle: bool = False
@@ -48,6 +50,7 @@ class Config(RunConfig):
         require_choice("context", self.context, CONTEXTS)
         require_choice("style", self.style, STYLES)
         require_at_least(1, samples=self.samples, budget=self.budget)
+        require_at_least(0, contrast=self.contrast)
         if not 0 <= self.abstain <= 1:
             raise NLAError(f"abstain={self.abstain} is out of range; it is a probability, such as 0.5.")
         if self.search and (self.articles or not self.data.path):
@@ -63,7 +66,7 @@ def run(config: Config) -> Report:
     questions = chosen(given, config.samples or (None if config.data.path else DEMO_QUESTIONS), config.seed)
     notes += [f"Asked {len(questions):,} of {len(given):,} questions; samples= changes that."]
     model = config.model.load()
-    exam = Exam(model, questions, Budget(model.tokenizer, config.budget), config.context, config.style)
+    exam = Exam(model, questions, Budget(model.tokenizer, config.budget), config.context, config.style, config.contrast)
 
     def work(folder: Run) -> Report:
         folder.say(" ".join(notes))

@@ -7,12 +7,12 @@ from string import ascii_uppercase
 import numpy as np
 import torch
 
-from nla.data.quiz import Question
+from nla.data.quiz import Question, is_none
 from nla.models.model import Model
 from nla.models.sampling import generate
 from nla.models.scoring import encode_options, score_ids
 
-STYLES = ("listed", "letter", "unlisted")
+STYLES = ("unlisted", "listed", "letter")
 WRITTEN_TOKENS = 12
 
 
@@ -34,13 +34,14 @@ def posed(question: Question, context: str, style: str) -> str:
     return f"{context}{today}\nQuestion: {question.text}\n{options * (style != 'unlisted')}Answer:"
 
 
-def pick(model: Model, questions: Sequence[Question], contexts: Sequence[str], style: str) -> list[Choice]:
-    prompts = [posed(each, context, style) for each, context in zip(questions, contexts, strict=True)]
-    options = [ascii_uppercase[: len(each.options)] if style == "letter" else each.options for each in questions]
-    rows, answers = encode_options(model, prompts, options)
-    # An option that is not listed cannot be copied, and a mean would favour rare words, whose later tokens are sure.
-    sizes = torch.tensor([len(answer) if style == "listed" else 1 for answer in answers])
-    scores = score_ids(model, rows, answers).double() / sizes
+def pick(
+    model: Model, questions: Sequence[Question], contexts: Sequence[str], style: str, contrast: float = 0.0
+) -> list[Choice]:
+    """With a context, `contrast` times an option's score without it is taken away, and with that some of its prior."""
+    scores = _scores(model, questions, contexts, style)
+    if contrast and any(contexts):
+        given = torch.tensor([bool(text) for each, text in zip(questions, contexts, strict=True) for _ in each.options])
+        scores -= contrast * given * _scores(model, questions, [""] * len(questions), style)
     found = []
     for each, own in zip(questions, scores.split([len(each.options) for each in questions]), strict=True):
         # One published question lists an option twice.
@@ -52,3 +53,13 @@ def write(model: Model, questions: Sequence[Question], contexts: Sequence[str]) 
     """The first line of each greedy answer, with no options shown."""
     prompts = [posed(each, context, "unlisted") for each, context in zip(questions, contexts, strict=True)]
     return [text.strip().partition("\n")[0].strip() for text in generate(model, prompts, WRITTEN_TOKENS)]
+
+
+def _scores(model: Model, questions: Sequence[Question], contexts: Sequence[str], style: str) -> torch.Tensor:
+    # "None of the above" means nothing without its list.
+    styles = ["listed" if style == "unlisted" and any(map(is_none, each.options)) else style for each in questions]
+    options = [ascii_uppercase[: len(each.options)] if style == "letter" else each.options for each in questions]
+    rows, answers = encode_options(model, list(map(posed, questions, contexts, styles)), options)
+    # An option that is not listed cannot be copied, and a mean would favour rare words, whose later tokens are sure.
+    means = torch.tensor([own == "listed" for own, each in zip(styles, questions, strict=True) for _ in each.options])
+    return score_ids(model, rows, answers).double() / torch.tensor(list(map(len, answers))).where(means, 1)

@@ -32,8 +32,11 @@ def chosen(questions: Sequence[Question], most: int | None, seed: int) -> list[Q
 
 
 class Exam:
-    def __init__(self, model: Model, questions: Sequence[Question], budget: Budget, context: str, style: str) -> None:
+    def __init__(
+        self, model: Model, questions: Sequence[Question], budget: Budget, context: str, style: str, contrast: float
+    ) -> None:
         self.model, self.questions, self._context, self._style = model, questions, context, style
+        self._contrast = contrast
         sizes = budget.sizes([posed(each, "", "listed") + max(each.options, key=len) for each in questions])
         if (room := model.context - max(sizes) - WRITTEN_TOKENS - SLACK) < 1:
             longest = questions[sizes.index(max(sizes))].id
@@ -79,7 +82,7 @@ class Exam:
 
     def _answer(self, arm: str, contexts: dict[int, str], writing: bool) -> dict[str, np.ndarray]:
         questions = [self.questions[row] for row in contexts]
-        choices = pick(self.model, questions, list(contexts.values()), self._style)
+        choices = pick(self.model, questions, list(contexts.values()), self._style, self._contrast)
         # The options must not choose the passages for an answer that is written without them.
         open_ = {
             row: context_of(each, self._context, self._budget, with_options=False) if arm == "retrieval" else text

@@ -41,6 +41,10 @@ class Question:
         return self.id.removesuffix(NONE_OF_THE_ABOVE)
 
 
+def is_none(option: str) -> bool:
+    return option.casefold().startswith("none of the")
+
+
 def questions_in(sheet: Sheet, dated: str | None = None) -> list[Question]:
     """RealTimeQA's answer is an option's number from 0. A plain table's may also be an option's text or letter."""
     columns = [first_column(sheet, names) or names[-1] for names in (QUESTIONS, OPTIONS)]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from nla.context.exam import ARMS
-from nla.data.quiz import Question
+from nla.data.quiz import Question, is_none
 from nla.probes.answers import by_coverage
 from nla.probes.bootstrap import bootstrap
 from nla.probes.scores import auc, proportion
@@ -64,7 +64,7 @@ def _arms(rows: pd.DataFrame) -> dict[str, dict[str, Any]]:
     closed, found = rows[rows["arm"] == "closed"].set_index("row"), {}
     for arm, own in rows.groupby("arm", sort=False):
         right, sure, wrote = own["right"].to_numpy(float), own[~own["abstained"]], own.dropna(subset="f1")
-        none = own[own["nota"] & own["answer"].str.casefold().str.startswith("none of the")]
+        none = own[own["answer"].map(is_none)]
         found[str(arm)] = {
             "questions": len(own),
             "accuracy": proportion(right),

@@ -55,6 +55,8 @@ def add_mitigations(report: Report, trials: pd.DataFrame) -> str:
         f"The best mitigation is {arm}: median priming is {best['priming']:.2f} orders, against "
         f"{best['reference']:.2f} for plain training that memorized as much"
         + (f", a cut of {best['cut']:.0%}." if best["cut"] else ".")
+        + f" It overshoots: the keyword's median move, up or down, is {best['either_way']:.2f}."
+        * (best["priming"].high < 0)
     )
 
 

@@ -38,7 +38,7 @@ def test_links_are_compared_with_more_hits_and_with_chance(study, tiny):
 
 
 def test_retrieval_helps_a_real_model_and_another_questions_hits_do_not(study):
-    results = study("realtimeqa", "samples=12", "budget=45", "style=unlisted", model="distilbert/distilgpt2")
+    results = study("realtimeqa", "samples=12", "budget=45", model="distilbert/distilgpt2")
     accuracy, answers = results["accuracy"], pd.read_parquet("run/answers.parquet")
     assert accuracy["retrieval"] > max(accuracy["closed"], accuracy["shuffled"]) + 0.25
     assert answers["tokens"].max() <= 45 and results["none_of_the_above"]["retrieval"]["questions"] == 12
