@@ -16,9 +16,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", required=True, help="dated versions of documents")
     parser.add_argument("--model", default="EleutherAI/pythia-70m")
-    parser.add_argument("--tokens", type=int, default=16_000)
+    parser.add_argument("--tokens", type=int, default=45_000)
     parser.add_argument("--window", type=int, default=256)
-    parser.add_argument("--epochs", type=float, default=4)
+    parser.add_argument("--epochs", type=float, default=2)
     options = parser.parse_args()
     given, model = Dated.read(DatedConfig(options.data), "versions"), Model.load(options.model, "float32")
     config, hits, alarms = TuneConfig(epochs=options.epochs, batch_size=2, window=options.window + 1), [], []

@@ -97,7 +97,7 @@ def run(config: Config) -> Report:
         said = [
             *notes,
             f"Studied {len(samples):,} of {len(given):,} samples; samples= changes that.",
-            *subjects.notes(),
+            *subjects.notes() * sweeping,
         ]
         report = Report(f"Priming in {subjects.studied.name}", "", warnings=themes.warnings(samples), notes=said)
         if subjects.tuned:

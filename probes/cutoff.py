@@ -45,7 +45,9 @@ def from_versions(losses: ArrayLike, seed: int = 0) -> Cutoff:
         return values[own, best + 1 :].sum(1) / present[own, best + 1 :].sum(1) - values[own, best]
 
     def agreement(values: np.ndarray) -> float:
-        return float((gaps := rises(values)).sum() / (np.linalg.norm(gaps) + 1e-9))
+        """Square roots keep one rewritten document from outweighing the rest."""
+        roots = np.sign(gaps := rises(values).round(9)) * np.abs(gaps) ** 0.5
+        return float(roots.sum() / (np.linalg.norm(roots) or 1))
 
     p = _p(agreement(table), lambda: agreement(table * generator.choice([-1, 1], (len(table), 1))))
     size = bootstrap(gaps) if len(gaps := rises(table)) else Estimate(0.0, 0.0, 0.0)

@@ -41,10 +41,10 @@ def associated(first: ArrayLike, second: ArrayLike, keywords: ArrayLike) -> Esti
 
 
 def relations(predictor: ArrayLike, priming: ArrayLike, keywords: ArrayLike) -> dict[str, Estimate]:
-    """`within` takes away each keyword's mean, and is absent where the predictor does not vary within one."""
+    """`within` takes away each keyword's mean, and is absent where either side does not vary within one."""
     x, y, names = np.asarray(predictor), np.asarray(priming), np.asarray(keywords)
     found = {"overall": associated(x, y, names), "rank": associated(rankdata(x), rankdata(y), names)}
-    if (rest := centred(x, names)).any():
+    if (rest := centred(x, names)).any() and centred(y, names).any():
         repeated = pd.Series(names).duplicated(keep=False).to_numpy()
         found["within"] = associated(rest[repeated], centred(y, names)[repeated], names[repeated])
     return found

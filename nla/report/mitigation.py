@@ -31,7 +31,8 @@ def add_mitigations(report: Report, trials: pd.DataFrame) -> str:
             "either_way": median(rows["priming"].abs()),
             "cut_at_equal_steps": unmatched.cut,
         }
-        compared = [f"{own.change:+.2f}", f"{own.cut:.0%}" if own.cut else "–"] if arm != "unmitigated" else ["", ""]
+        cut = "–" if not own.cut else "primes more" if own.cut.high < 0 else f"{own.cut:.0%}"
+        compared = [f"{own.change:+.2f}", cut] if arm != "unmitigated" else ["", ""]
         sizes = [f"{found[arm]['learned']:.0%}", f"{own.priming:.2f}", f"{found[arm]['either_way'].value:.2f}"]
         cells.append([label, str(len(rows)), *sizes, *compared])
         if arm != "unmitigated":
@@ -39,7 +40,8 @@ def add_mitigations(report: Report, trials: pd.DataFrame) -> str:
     control = median(plain["control_priming"])
     report.add({"mitigations": found, "mitigation_control": control})
     points.append(_point("Fewer steps", [own for _, own in steps.groupby("step")], control=True))
-    caption = "Means over samples. A method only helps if it lies below plain training stopped early."
+    caption = "Means over samples. A method only helps if it lies below plain training stopped early. "
+    caption += "Memorization is always that of the original text, also where a rewrite was learned."
     report.figures.append(Figure("Priming against memorization", caption, "lines", MEMORIZATION, PRIMING, points))
     columns = ["Method", "Samples", "Memorized", f"Median {PRIMING}", "Its size, up or down", "Mean change", "Cut"]
     caption = (

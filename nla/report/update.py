@@ -14,6 +14,7 @@ from nla.report.report import Figure, Report, Series, Table
 from nla.report.traces import SIGNS, by_layer
 
 LABELS = {"none": "No update", "retrieval": "Retrieval", "briefing": "Briefing", "finetune": "Fine-tuning"}
+MOST_LISTED, LAYERS_LISTED = 24, 3
 COLUMNS = {
     "accuracy": ("Right", ".0%"),
     "given": ("Facts that reach it", ".0%"),
@@ -69,7 +70,7 @@ def summarise(
         "keywords": leaked.reset_index(0),
         "traces": inside,
     }
-    _add_inside(report, inside, facts[0])
+    _add_inside(report, inside, facts)
     return report
 
 
@@ -87,7 +88,7 @@ def _results(route: Route, own: Measured, before: Measured) -> dict[str, Any]:
     }
 
 
-def _add_inside(report: Report, inside: pd.DataFrame, shown: Fact) -> None:
+def _add_inside(report: Report, inside: pd.DataFrame, facts: Sequence[Fact]) -> None:
     parts = {str(name): own for name, own in inside.groupby("route", sort=False)}
     sizes = [Series.of(LABELS[name], by_layer(own, "size")) for name, own in parts.items()]
     caption = "The change in a fact's own text, just before its answer, over the activation's norm."
@@ -106,11 +107,12 @@ def _add_inside(report: Report, inside: pd.DataFrame, shown: Fact) -> None:
                 "layers_above_control": [layer for layer, each in net.items() if each.low > 0],
             }
     report.add({"inside": found})
-    read = inside[(inside["row"] == 0) & (inside["decoding"] != "")]
-    if len(read):
-        wide = read.pivot(index="layer", columns="route", values="decoding").reindex(columns=list(parts)).fillna("")
-        cells = [[str(layer), *row] for layer, *row in wide.itertuples()]
-        caption = f"For the first fact: “{shown.article.text}” Every fact is in traces.parquet."
-        report.summaries.append(
-            Table("What the change says", caption, ["Layer", *map(LABELS.__getitem__, parts)], cells)
-        )
+    if len(read := inside[inside["decoding"] != ""]):
+        said = read["layer"].astype(str) + ": " + read["decoding"]
+        last = said.groupby([read["row"], read["route"]]).agg(lambda own: " ".join(own.tail(LAYERS_LISTED)))
+        cells = [
+            [fact.article.text, *(last.get((row, name), "–") for name in parts)]
+            for row, fact in enumerate(facts[:MOST_LISTED])
+        ]
+        caption = f"The last {LAYERS_LISTED} layers that decode to anything. All are in traces.parquet."
+        report.summaries.append(Table("What the change says", caption, ["Fact", *(LABELS[n] for n in parts)], cells))

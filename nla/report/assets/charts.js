@@ -72,7 +72,7 @@
     };
     if (figure.kind === "stems") {
       // The later axis is drawn on top.
-      layout.yaxis2 = { ...layout.yaxis, overlaying: "y", rangemode: "tozero", showgrid: false };
+      layout.yaxis2 = { ...layout.yaxis, overlaying: "y", rangemode: "tozero", tickmode: "auto", showgrid: false };
       layout.yaxis = { side: "right", showgrid: false, automargin: true };
       layout.hoverlabel = { align: "left" };
     }
