@@ -53,7 +53,7 @@ def run(config: Config) -> Report:
     )
     dated = given.within(config.tokens, config.window, config.seed)
     ends = dated.periods()[1]
-    day = parse_date("plant", config.plant) or (None if config.data.path else _inner(ends, config.seed))
+    day = parse_date("plant", config.plant, last=True) or (None if config.data.path else _inner(ends, config.seed))
     model = config.model.load()
     texts = dated.cut(model, config.window)
     rows = supervise(model, dated.known_at(day, texts), "text", config.tune.window, end=False) if day else []
@@ -84,7 +84,8 @@ def run(config: Config) -> Report:
 
 
 def _inner(ends: list[date], seed: int) -> date:
-    return ends[np.random.default_rng(seed).integers(1, len(ends) - 2)]
+    inner = ends[1:-2] or ends[:-1]
+    return inner[np.random.default_rng(seed).integers(len(inner))]
 
 
 def _reference(config: Config, kind: str, model: Model, planting: bool) -> Model | None:

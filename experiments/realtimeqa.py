@@ -63,6 +63,10 @@ def run(config: Config) -> Report:
     if config.articles or not config.data.path:
         articles, said = read_articles(DatedConfig(config.articles)) if config.articles else (world.articles(), [])
         given, notes = searched(given, articles), notes + said
+    if config.search and all(each.hits is None for each in given):
+        raise NLAError(f"No question_id of search={config.search} is a question's. Give the results of the same weeks.")
+    if config.oracle and not any(each.evidence for each in given):
+        raise NLAError("oracle=true shows each question's evidence, and there is no such column. Add it.")
     questions = chosen(given, config.samples or (None if config.data.path else DEMO_QUESTIONS), config.seed)
     notes += [f"Asked {len(questions):,} of {len(given):,} questions; samples= changes that."]
     model = config.model.load()

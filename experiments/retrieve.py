@@ -59,7 +59,7 @@ class Config(RunConfig):
 
 
 def run(config: Config) -> Report:
-    world, until = World(seed=config.seed), parse_date("until", config.until)
+    world, until = World(seed=config.seed), parse_date("until", config.until, last=True)
     sources, notes = sources_at(config.data) if config.data.path else (note_sources(world.notes()), [world.NOTE])
     queries, said = read_queries(config.questions) if config.questions else (world.queries(), [])
     queries = [Query("0", config.question)] if config.question else queries
@@ -70,6 +70,8 @@ def run(config: Config) -> Report:
     kept = Path(config.index).expanduser() if config.index else default_folder(config.data.path, config.embedder)
     retriever = Retriever(sources, Index(kept, config.embedder, config.model.device), budget, config.retriever)
     judged = [query for query in queries if answering_notes(retriever.library, query)]
+    undated = sum(note.date is None for note in retriever.library.notes) * any(query.until for query in queries)
+    warnings = [f"{undated:,} notes have no date that can be read, so no date keeps them out."] * bool(undated)
     notes += [*said, *budget.notes(config.budget), f"The index is in {kept}."]
 
     def work(folder: Run) -> Report:
@@ -77,6 +79,7 @@ def run(config: Config) -> Report:
         answers = generate(config.model.load(), [each.text for each in prompts], config.answer) if config.answer else []
         write_text(folder.folder / "prompt.txt", prompts[0].text)
         report = summarise(retriever, queries, prompts, answers, notes)
+        report.warnings = warnings
         if judged:
             add_recall(report, recalls(retriever, judged, config.k, config.n, config.seed), config.k, config.n)
         return report

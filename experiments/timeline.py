@@ -51,7 +51,10 @@ class Config(RunConfig):
 
 
 def run(config: Config) -> Report:
-    since, until = parse_date("since", config.since) or date.min, parse_date("until", config.until) or date.max
+    since, until = (
+        parse_date("since", config.since) or date.min,
+        parse_date("until", config.until, last=True) or date.max,
+    )
     budget = Budget.of(config.model, config.budget)
     budget.require(briefing([], config.topic))
     given, references, keywords, notes = _read(config)

@@ -1,5 +1,6 @@
 """Asking a model dated questions: with no context, or with what a search found."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase
@@ -14,6 +15,7 @@ from nla.models.scoring import encode_options, score_ids
 
 STYLES = ("unlisted", "listed", "letter")
 WRITTEN_TOKENS = 12
+BRIEFLY, OPENING = "Answer in a few words.", "The answer is"
 
 
 @dataclass(frozen=True)
@@ -50,9 +52,18 @@ def pick(
 
 
 def write(model: Model, questions: Sequence[Question], contexts: Sequence[str]) -> list[str]:
-    """The first line of each greedy answer, with no options shown."""
+    """The first sentence of each greedy answer, with no options shown."""
     prompts = [posed(each, context, "unlisted") for each, context in zip(questions, contexts, strict=True)]
-    return [text.strip().partition("\n")[0].strip() for text in generate(model, prompts, WRITTEN_TOKENS)]
+    if (tokenizer := model.tokenizer).chat_template:
+        # After a bare "Answer:", a chat model ends its turn.
+        turns = [[{"role": "user", "content": prompt.removesuffix("Answer:") + BRIEFLY}] for prompt in prompts]
+        prompts = [
+            f"{tokenizer.apply_chat_template(each, tokenize=False, add_generation_prompt=True)}{OPENING}"
+            for each in turns
+        ]
+    return [
+        re.split(r"\n|(?<=[a-z]{3})\. ", text.strip())[0].strip() for text in generate(model, prompts, WRITTEN_TOKENS)
+    ]
 
 
 def _scores(model: Model, questions: Sequence[Question], contexts: Sequence[str], style: str) -> torch.Tensor:

@@ -20,7 +20,10 @@ def fitted(
 ) -> list[Entry]:
     """The most important entries whose briefing is within the budget, up to so many `days`."""
     most = budget.tokens // FEWEST_TOKENS + 1
-    ranked = summariser.timeline(method, min(days or most, most), sentences)
+    return within(budget, summariser.timeline(method, min(days or most, most), sentences), topic)
+
+
+def within(budget: Budget, ranked: Sequence[Entry], topic: str | None = None) -> list[Entry]:
     # One entry that is longer than the whole budget must not shut out the rest.
     ranked = [each for each in ranked if budget.count(briefing([each], topic)) <= budget.tokens]
     if not ranked:

@@ -20,6 +20,10 @@ class Budget:
     def of(cls, config: ModelConfig, tokens: int, reserved: int = 0) -> "Budget":
         """No more than the model's window leaves after `reserved` tokens for an answer. No weights are loaded."""
         tokenizer, context = config.tokenizing()
+        if reserved >= context:
+            raise NLAError(
+                f"{config.name} reads {context} tokens, prompt and answer together. Ask for a shorter answer."
+            )
         return cls(tokenizer, min(tokens, context - reserved))
 
     def count(self, text: str) -> int:
@@ -36,8 +40,9 @@ class Budget:
         if (size := self.count(bare)) > self.tokens:
             raise NLAError(f"With no context in it, the prompt takes {size} tokens of {self.tokens}. Raise budget=.")
 
-    def cut(self, text: str) -> str:
-        return text[: self.most(lambda characters: text[:characters], len(text))]
+    def cut(self, text: str, end: str) -> str:
+        """As much of the `text` as fits with `end` after it."""
+        return text[: self.most(lambda characters: text[:characters] + end * bool(characters), len(text))] + end
 
     def notes(self, asked: int) -> list[str]:
         return [f"The model's window leaves {self.tokens:,} of the {asked:,} tokens in budget=."] * (

@@ -39,7 +39,7 @@ class Dated:
 
     @classmethod
     def read(cls, config: DatedConfig, kind: str) -> "Dated":
-        """With `auto`, the columns tell: options make questions, and a document that has several dates, versions."""
+        """With `auto`, options make questions, and documents that mostly have several dates make versions."""
         sheet = Sheet.read(config, [config.column or "text", *QUESTIONS])
         if kind == "questions" or (kind == "auto" and first_column(sheet, OPTIONS) and first_column(sheet, QUESTIONS)):
             questions, notes = read_quiz(config, None)
@@ -47,11 +47,13 @@ class Dated:
         articles, notes = articles_in(sheet, config)
         owned = zip(articles, (each.document for each in articles), strict=True)
         dates = Counter(name for _, name in {(each.date, name) for each, name in owned if name})
-        if kind == "unpaired" or (kind == "auto" and max(dates.values(), default=0) < 2):
-            return cls("unpaired", articles, notes)
         kept = [each for each in articles if dates[each.document] > 1]
+        if kind == "unpaired" or (kind == "auto" and 2 * len(kept) < len(articles)):
+            return cls("unpaired", articles, notes)
         if len({each.document for each in kept}) < FEWEST_DOCUMENTS:
-            raise NLAError(f"Versions need a column doc_id, and {FEWEST_DOCUMENTS} documents with two dates or more.")
+            raise NLAError(
+                f"Versions need {FEWEST_DOCUMENTS} doc_ids with two dates or more. Give more, or kind=unpaired."
+            )
         left = [f"Left out {len(articles) - len(kept):,} rows of documents with one date."] * (
             len(kept) < len(articles)
         )

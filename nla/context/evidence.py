@@ -42,7 +42,8 @@ def context_of(question: Question, kind: str, budget: Budget, with_options: bool
             f"Article on {hit.date}: {hit.title}\n{' '.join(_paragraphs(hit)[:PARAGRAPHS])}\n\n"
             for hit in hits[:ARTICLES]
         ]
-        return "".join(parts[: budget.most(lambda count: "".join(parts[:count]), len(parts))])
+        whole = "".join(parts)
+        return whole if budget.count(whole) <= budget.tokens else budget.cut(whole, "\n\n")
     owners = {
         text: hit
         for hit in sorted(hits, key=lambda hit: hit.date)

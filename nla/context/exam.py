@@ -20,8 +20,8 @@ from nla.runs.folder import Run
 ARMS = ("closed", "retrieval", "shuffled", "oracle")
 """No context; the question's own hits; the context of another question, which is the control; its evidence."""
 QUESTIONS_AT_ONCE = 16
-# Tokens can merge or split where a context joins its question.
-SLACK = 4
+# For a chat template, and for tokens that split where a context joins its question.
+SLACK = 64
 
 
 def chosen(questions: Sequence[Question], most: int | None, seed: int) -> list[Question]:
@@ -77,7 +77,7 @@ class Exam:
             "closed": dict.fromkeys(range(len(numbered)), ""),
             "retrieval": own,
             "shuffled": {row: own[others[row]] for row in sorted(others)},
-            "oracle": {n: self._budget.cut(f"{q.evidence}\n\n") for n, q in numbered if oracle and q.evidence},
+            "oracle": {n: self._budget.cut(q.evidence, "\n\n") for n, q in numbered if oracle and q.evidence},
         }
 
     def _answer(self, arm: str, contexts: dict[int, str], writing: bool) -> dict[str, np.ndarray]:

@@ -46,7 +46,9 @@ def sources_at(config: DatedConfig) -> tuple[Sources, list[str]]:
     files = sorted(file for listed in files_in(root) for file in listed)
     notes = [file for file in files if file.suffix.lower() in SUFFIXES]
     tables = [file for file in files if file.suffix.lower() in TABLES]
-    if not notes or (len(tables) > len(notes) and not (root / ".obsidian").exists()):
+    if not notes or (
+        len(tables) > sum(file.stem.casefold() != "readme" for file in notes) and not (root / ".obsidian").exists()
+    ):
         articles, said = read_articles(config)
         return article_sources(articles), said
     texts = {file.relative_to(root if root.is_dir() else root.parent).as_posix(): _read(file) for file in notes}

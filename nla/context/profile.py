@@ -44,5 +44,6 @@ class Profile:
         return list(map(lead, items))
 
     def _prompt(self, query: str, frame: Frame) -> Prompt:
-        found = self._library.select(self._library.scores(query, "bm25"), len(self._library.notes), 0)
+        """Passages that match nothing come too, while there is room."""
+        found = self._library.select(self._library.scores(query, "bm25") + 1, len(self._library.notes), 0)
         return assemble(self._library.notes, found, self.budget, frame)

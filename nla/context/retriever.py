@@ -8,6 +8,7 @@ from nla.context.index import EMBEDDER, Index, Sources, default_folder, sources_
 from nla.context.prompt import Frame, Prompt, asking, assemble
 from nla.context.search import RETRIEVERS, Library
 from nla.data.articles import DatedConfig
+from nla.data.dates import parse_date
 from nla.errors import NLAError, require_at_least, require_choice
 from nla.models.model import ModelConfig
 
@@ -38,7 +39,7 @@ class Retriever:
         return cls(sources, Index(folder, embedder), Budget.of(ModelConfig(model), budget), retriever)
 
     def prompt(
-        self, question: str, k: int = HITS, n: int = LINKED, until: date | None = None, frame: Frame | None = None
+        self, question: str, k: int = HITS, n: int = LINKED, until: str | date | None = None, frame: Frame | None = None
     ) -> Prompt:
         """From the `k` nearest notes and `n` that are linked to them, none dated after `until`.
 
@@ -48,5 +49,7 @@ class Retriever:
         require_at_least(0, n=n)
         if not question.strip():
             raise NLAError("The question is empty. Ask one.")
-        found = self.library.select(self.library.scores(question, self.retriever), k, n, until)
+        found = self.library.select(
+            self.library.scores(question, self.retriever), k, n, parse_date("until", until, last=True)
+        )
         return assemble(self.library.notes, found, self.budget, frame or asking(self.budget.tokenizer, question))

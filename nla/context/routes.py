@@ -1,6 +1,5 @@
 """The same facts given to a model by different routes, and what each route costs and does."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -11,12 +10,12 @@ import pandas as pd
 from nla.autoencoder.reader import NLA
 from nla.autoencoder.traces import read_traces
 from nla.context.answering import pick
-from nla.context.briefing import briefing, fitted
+from nla.context.briefing import briefing, within
 from nla.context.budget import Budget
 from nla.context.index import Index, article_sources
 from nla.context.retriever import Retriever
 from nla.context.sentences import Sentences
-from nla.context.timeline import METHODS, Summariser
+from nla.context.timeline import METHODS, Entry, Summariser
 from nla.data.articles import Article
 from nla.data.facts import Fact
 from nla.learning.priming.trials import prefix_ends, trace
@@ -57,10 +56,12 @@ def retrieving(model: Model, articles: Sequence[Article], index: Index, budget: 
 
 
 def briefed(model: Model, articles: Sequence[Article], budget: Budget) -> Route:
-    """A date may have as many sentences as the busiest has, so only the budget leaves a fact out."""
-    sentences = Sentences(ordered := sorted(articles, key=lambda article: article.date))
-    most = max(Counter(sentences.published[sentences.article].tolist()).values())
-    text = briefing(fitted(Summariser(sentences, ordered[0].date, ordered[-1].date), METHODS[0], None, most, budget))
+    """Each fact stands whole under its date, so only the budget leaves one out, from the least salient day on."""
+    ordered = sorted(articles, key=lambda article: article.date)
+    ranked = Summariser(Sentences(ordered), ordered[0].date, ordered[-1].date).timeline(METHODS[0], len(ordered), 1)
+    importance = {entry.date: entry.importance for entry in ranked}
+    entries = [Entry(each.date, importance.get(each.date, 0), [" ".join(each.text.split())]) for each in ordered]
+    text = briefing(within(budget, sorted(entries, key=lambda entry: -entry.importance)))
     return Route(model, lambda _: text)
 
 
@@ -100,7 +101,10 @@ def _learned(route: Route, facts: Sequence[Fact]) -> pd.DataFrame:
             "right": [own.right for own in choices],
             "probability": [own.probabilities[each.answer] for own, each in zip(choices, questions, strict=True)],
             "tokens": list(map(len, encode(route.model.tokenizer, contexts, opening=False))),
-            "given": [f.article.text in text or route.trained > 0 for f, text in zip(facts, contexts, strict=True)],
+            "given": [
+                "".join(f.article.text.split()) in "".join(text.split()) or route.trained > 0
+                for f, text in zip(facts, contexts, strict=True)
+            ],
         }
     )
 

@@ -40,18 +40,19 @@ class Library:
         self._vectors = embed and torch.from_numpy(np.concatenate([entry.vectors for entry in entries])).float()
 
     def scores(self, question: str, retriever: str) -> np.ndarray:
-        """Of every passage. `hybrid` is the mean of the other two, each scaled from 0 to 1."""
+        """Of every passage. `hybrid` is the mean of the other two, each scaled from 0 to 1. 0 is no match at all."""
         parts = [self._keywords(question)] if retriever != "dense" else []
         if retriever != "bm25":
             assert self._embed is not None and self._vectors is not None
-            parts.append((self._vectors @ self._embed([question])[0]).numpy())
-        return np.mean([(part - part.min()) / (np.ptp(part) or 1) for part in parts], axis=0)
+            cosines = (self._vectors @ self._embed([question])[0]).numpy()
+            parts.append(cosines - cosines.min() + 1e-6)
+        return np.mean([part / (part.max() or 1) for part in parts], axis=0)
 
     def select(self, scores: np.ndarray, k: int, n: int, until: date | None = None) -> list[Found]:
         """`k` hits and `n` notes linked to them, then the nearest of those that were left out. Ties go to the newer."""
         best, late = np.maximum.reduceat(scores, self._starts[:-1]), self._days > (until or date.max).toordinal()
         ranking = np.lexsort((-self._days, -best))
-        eligible = ranking[~late[ranking]]
+        eligible = ranking[~late[ranking] & (best[ranking] > 0)]
         hits = eligible[:k].tolist()
         through = {other: hit for hit in reversed(hits) for other in self.links.neighbours[hit]}
         merit = {

@@ -22,9 +22,10 @@ DAY, YEAR = r"(\d\d?)(?:st|nd|rd|th)?", r"(?: ?,? ((?:19|20)\d\d)\b)?"
 SPELLED = re.compile(rf"\b(?:{DAY} (?:of )?({MONTH})\b|({MONTH})\.? {DAY}\b(?![,.]\d{{3}}\b)){YEAR}")
 NUMBERED = re.compile(r"\b\d{4}-\d\d-\d\d\b")
 RELATIVE = re.compile(rf"\b(?:(?i:{'|'.join(NEARBY)})|{'|'.join(WEEKDAYS)})\b")
-COMING = re.compile(r"\b(?:will|next|due|expected|scheduled)\b")
-# A day with no year is the latest that is no further ahead than this.
-AHEAD = timedelta(90)
+COMING = re.compile(r"\b(?:will|next|due(?! to)|expected|scheduled)\b")
+# A day with no year is the latest that is no further ahead than this; or, where the sentence looks ahead, the nearest.
+AHEAD, FAR_AHEAD = timedelta(90), timedelta(183)
+WRAPPED = re.compile(r"(?<=[^.!?\s]) *\n(?=[a-z])|(?<=,) *\n(?=\S)")
 TOKENISED = {
     "-LRB- ": "(",
     " -RRB-": ")",
@@ -39,7 +40,7 @@ TOKENISED = {
 
 def mentioned(sentence: str, published: date) -> set[date]:
     """In English. A weekday is the latest such day, or the next where the sentence looks ahead."""
-    days = set()
+    days, horizon = set(), published + (FAR_AHEAD if COMING.search(sentence) else AHEAD)
     for written in NUMBERED.findall(sentence):
         with suppress(ValueError):
             days.add(date.fromisoformat(written))
@@ -47,14 +48,14 @@ def mentioned(sentence: str, published: date) -> set[date]:
         number = list(calendar.month_abbr).index((month or other_month)[:3])
         for tried in [int(year)] if year else range(published.year + 1, published.year - 2, -1):
             with suppress(ValueError):
-                if (found := date(tried, number, int(day or other_day))) <= published + AHEAD or year:
+                if (found := date(tried, number, int(day or other_day))) <= horizon or year:
                     days.add(found)
                     break
     # In "Thursday 25 June" the weekday is no second mention.
     for word in () if days else RELATIVE.findall(sentence):
         if word in WEEKDAYS:
             behind = (published.weekday() - WEEKDAYS.index(word)) % 7
-            days.add(published + timedelta(-behind % 7 if COMING.search(sentence) else -behind))
+            days.add(published + timedelta(-behind % 7 if COMING.search(sentence.partition(word)[0]) else -behind))
         else:
             days.add(published + timedelta(NEARBY[word.casefold()]))
     return days
@@ -72,6 +73,8 @@ def detokenised(sentence: str) -> str:
 def about(articles: Sequence[Article], topic: str) -> list[Article]:
     """Those with all the words of any of the topic's phrases, which commas part."""
     phrases = [own for phrase in topic.split(",") if (own := set(stems(phrase)))]
+    if not phrases:
+        raise NLAError(f"topic={topic} has only function words, which are not searched for. Give other words.")
     worded = ((article, set(stems(f"{article.title} {article.text}"))) for article in articles)
     if not (found := [article for article, words in worded if any(phrase <= words for phrase in phrases)]):
         raise NLAError(f"No article has the words of topic={topic}. Give other phrases, between commas.")
@@ -86,7 +89,10 @@ class Sentences:
             (number, place, text)
             for number, article in enumerate(articles)
             for place, text in enumerate(
-                filter(None, (s.strip() for line in article.text.splitlines() for s in segment("en", line)))
+                filter(
+                    None,
+                    (s.strip() for line in WRAPPED.sub(" ", article.text).splitlines() for s in segment("en", line)),
+                )
             )
         ]
         self.article, self.place = (np.array([part[column] for part in parts]) for column in (0, 1))

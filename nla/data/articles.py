@@ -45,6 +45,8 @@ def articles_in(sheet: Sheet, config: DatedConfig) -> tuple[list[Article], list[
     """In the order of their dates, with notes on what was read. Headings stand in for a title."""
     sheet.require(column := config.column or "text", "data.column")
     sheet = sheet.where([bool(text) for text in sheet.labels(column)], "no text")
+    sheet.require(dated := config.date or first_column(sheet, DATES) or DATES[0], "data.date")
+    sheet = sheet.where([bool(day) for day in sheet.labels(dated)], "no date")
     headings = [row.cells.get("headings") for row in sheet.rows]
     titles = [
         title or (", ".join(map(str, listed)) if isinstance(listed, list) else spelled)

@@ -42,8 +42,14 @@ def parse_dates(cells: Sequence[str], places: Sequence[str]) -> list[date]:
     return [known[cell] for cell in cells]
 
 
-def parse_date(setting: str, value: str | None) -> date | None:
-    return parse_dates([str(value)], [setting])[0] if value else None
+def parse_date(setting: str, value: str | date | None, last: bool = False) -> date | None:
+    """With `last`, a year or a month alone stands for its last day."""
+    if not value:
+        return None
+    first = parse_dates([str(value)], [setting])[0]
+    if not last or DAY_AND_MONTH.match(str(value)):
+        return first
+    return parser.parse(str(value), default=datetime(1, 12, 31), ignoretz=True).date()
 
 
 def _parse(cell: str, place: str, day_first: bool) -> date:

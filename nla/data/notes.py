@@ -4,6 +4,7 @@ import datetime
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote
@@ -14,12 +15,16 @@ from markdown_it import MarkdownIt
 from sentencex import segment
 
 from nla.data.articles import Article
+from nla.data.dates import parse_date
+from nla.errors import NLAError
 
 SUFFIXES = (".md", ".markdown", ".txt")
 PASSAGE_CHARACTERS = 600
 WIKI_LINK = re.compile(r"\[\[([^\[\]\n]+)\]\]")
 ELSEWHERE = re.compile(r"[a-z][a-z0-9+.-]*:|//", re.IGNORECASE)
 ATTACHMENT = re.compile(r"\.(png|jpe?g|gif|svg|webp|bmp|avif|pdf|mp[34]|mov|wav|webm|m4a|ogg|canvas)$", re.IGNORECASE)
+NAMING = ("title", "alias", "aliases")
+DATED = re.compile(r"\A\s*---\s*\n(?:(?!---).*\n)*?(?:date|created):[ \t\"'\[]*([^\]\"'\n]+)", re.IGNORECASE)
 BREAKS = ("code_inline", "softbreak", "hardbreak")
 MARKDOWN = MarkdownIt("commonmark").enable("table")
 
@@ -37,14 +42,10 @@ class Note:
 
 
 def parse_note(name: str, text: str) -> Note:
-    try:
-        properties, body = frontmatter.parse(text, handler=frontmatter.YAMLHandler())
-    except (yaml.YAMLError, ValueError):
-        # Obsidian shows such front matter as text, too.
-        properties, body = {}, text
-    properties = {str(key).casefold(): value for key, value in properties.items()}
+    properties, body = _front_matter(text)
     lines, defined = body.split("\n"), {}  # type: ignore[var-annotated]
-    blocks = MARKDOWN.parse(body, defined)
+    # CommonMark would take a short footnote for a link's definition.
+    blocks = MARKDOWN.parse(re.sub(r"^\[\^", r"\\[^", body, flags=re.MULTILINE), defined)
     written = [target for value in properties.values() for item in _items(value) for target in WIKI_LINK.findall(item)]
     targets = [*map(_wiki_target, written), *_targets(blocks, defined)]
     heading = next((blocks[n + 1].content for n, block in enumerate(blocks[:1]) if block.tag == "h1"), "")
@@ -57,7 +58,11 @@ def parse_note(name: str, text: str) -> Note:
     listed = properties.get("aliases") or properties.get("alias") or []
     aliases = [alias.strip() for alias in (listed.split(",") if isinstance(listed, str) else _items(listed))]
     links = [target for target in dict.fromkeys(targets) if target and not ATTACHMENT.search(target)]
-    return Note(name, title, passages(parts[bool(heading) :]) or [title], aliases, links, _date(name, properties))
+    fields = [
+        (f"{key}: {', '.join(own)}", False) for key, v in properties.items() if key not in NAMING and (own := _items(v))
+    ]
+    texts = passages(fields + parts[bool(heading) :]) or [title]
+    return Note(name, title, texts, aliases, links, _date(name, text))
 
 
 def note_of(article: Article) -> Note:
@@ -106,15 +111,27 @@ def _wiki_target(inside: str) -> str:
 
 def _items(value: Any) -> list[str]:
     """Only the top level of a list: YAML can nest one into itself."""
-    return [str(item) for item in (value if isinstance(value, list) else [value]) if isinstance(item, str | int)]
+    return [
+        str(item) for item in (value if isinstance(value, list) else [value]) if isinstance(item, str | int | float)
+    ]
 
 
-def _date(name: str, properties: dict[str, Any]) -> datetime.date | None:
-    """From the front matter, or a daily note's name."""
-    for text in (properties.get("date"), posixpath.basename(name)):
-        if isinstance(text, str | datetime.date) and (found := re.match(r"\d{4}-\d\d-\d\d", str(text))):
-            try:
-                return datetime.date.fromisoformat(found[0])
-            except ValueError:
-                continue
+def _front_matter(text: str) -> tuple[dict[str, Any], str]:
+    """What is no YAML mapping at the very top is text, as Obsidian shows it: a rule is three dashes too."""
+    with suppress(yaml.YAMLError, ValueError):
+        if (
+            text.lstrip().startswith("---")
+            and (parsed := frontmatter.parse(text, handler=frontmatter.YAMLHandler()))[0]
+        ):
+            return {str(key).casefold(): value for key, value in parsed[0].items()}, parsed[1]
+    return {}, text
+
+
+def _date(name: str, text: str) -> datetime.date | None:
+    """From the front matter, valid YAML or not, or else from a daily note's name."""
+    named = re.match(r"((?:19|20)\d\d)[-_.]?(\d\d)[-_.]?(\d\d)", posixpath.basename(name))
+    for written in ((found := DATED.match(text)) and found[1].strip(), named and "-".join(named.groups())):
+        with suppress(NLAError):
+            if written:
+                return parse_date(name, written)
     return None

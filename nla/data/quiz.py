@@ -51,13 +51,13 @@ def questions_in(sheet: Sheet, dated: str | None = None) -> list[Question]:
     for column in (*columns, "answer"):
         if not sheet.has(column):
             raise NLAError(f"The questions have no column {column}, only {', '.join(sheet.columns)}. Add it.")
-    names = sheet.labels("question_id") if sheet.has("question_id") else sheet.names
+    names = [given or name for given, name in zip(sheet.labels("question_id"), sheet.names, strict=True)]
     found = []
     for row, name, day, text in zip(sheet.rows, names, dates_of(sheet, dated), sheet.labels(columns[0]), strict=True):
         # Some published rows have an empty option, which counts in the answer's number.
         options = tuple(filter(None, given := list(map(spelled, listed(row.cells.get(columns[1]))))))
         if not text or not 2 <= len(options) <= len(ascii_uppercase):
-            raise NLAError(f"{row.place} needs a question and from 2 to 26 options. Correct the row.")
+            raise NLAError(f"{row.place} needs a question and from 2 to 26 options. Write options as a|b or a;b.")
         if not (answer := given[_answer(row, given, columns[0] == QUESTIONS[0])]):
             raise NLAError(f"{row.place}: the answer is an empty option. Correct the row.")
         evidence = html.unescape(re.sub(r"<[^>]*>", "", spelled(row.cells.get("evidence"))))

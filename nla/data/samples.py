@@ -57,7 +57,8 @@ class Themes:
     """The bundled themes, and the user's from a table with the columns `theme`, `text` and perhaps `use`."""
 
     def __init__(self, path: str | None = None) -> None:
-        self._lines = _uses(_bundled("themes.csv")) | (_uses(path) if path else {})
+        self._lines = _uses(_bundled("themes.csv"))
+        self._lines |= {(self._key(theme), use): own for (theme, use), own in (_uses(path) if path else {}).items()}
 
     def __contains__(self, theme: str) -> bool:
         return (self._key(theme), "prefix") in self._lines
@@ -102,8 +103,10 @@ def samples_of(
     themes, categories, *written = (sheet.labels(name) for name in ("theme", "category", *REWRITES))
     rewrites = [{k: text for k, text in zip(REWRITES, own, strict=True) if text} for own in zip(*written, strict=True)]
     return [
-        Sample(name, text, *span, theme.casefold() or GENERAL, kind, own)
-        for name, text, span, theme, kind, own in zip(names, texts, spans, themes, categories, rewrites, strict=True)
+        Sample(name, text, start, end, theme.casefold() or GENERAL, kind, own)
+        for name, text, (start, end), theme, kind, own in zip(
+            names, texts, spans, themes, categories, rewrites, strict=True
+        )
     ]
 
 
@@ -146,6 +149,8 @@ def _bundled(name: str) -> str:
 
 def _uses(path: str) -> dict[tuple[str, str], tuple[str, ...]]:
     sheet, lines = Sheet.read(DataConfig(path), ["text"]), {}  # type: ignore[var-annotated]
+    if not sheet.has("theme") and (others := set(sheet.columns) - {"text", "use", "id", ""}):
+        raise NLAError(f"{path} has no column theme, but {', '.join(sorted(others))}. Rename that, or remove it.")
     for row, theme, use, text in zip(sheet.rows, *map(sheet.labels, ("theme", "use", "text")), strict=True):
         if not text or use.casefold() not in ("", *USES):
             raise NLAError(f"{row.place} needs a text, and as its use nothing or one of {', '.join(USES)}.")

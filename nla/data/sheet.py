@@ -70,7 +70,9 @@ class Sheet:
 
     def require(self, column: str, setting: str) -> None:
         if not self.has(column):
-            raise NLAError(f"The table has no column {column}, only {', '.join(self.columns)}. Set {setting}=.")
+            raise NLAError(
+                f"The table has no column {column}, only {', '.join(self.columns)}. Rename one, or set {setting}=."
+            )
 
     def where(self, kept: Sequence[bool] | np.ndarray, reason: str) -> "Sheet":
         """The rows that are `kept`, with a note of how many others there were, and the first of them."""

@@ -148,7 +148,8 @@ def _csv_rows(path: Path, file: TextIO, wanted: Sequence[str]) -> Iterator[Row]:
     if not (found := _find_header(top, DELIMITERS if path.suffix.lower() == ".csv" else "\t", wanted)):
         beginning = f"{top[0].strip()!r:.80}"
         raise NLAError(
-            f"{path} has no column {' or '.join(wanted)}; it begins {beginning}. Set data.column= or --column."
+            f"{path} has no column {' or '.join(wanted)}; it begins {beginning}. "
+            "Rename one, or set data.column= or --column."
         )
     skipped, delimiter, names = found
     _require_distinct(str(path), names, wanted)

@@ -60,9 +60,9 @@ class IgnoreTopK(TrainerCallback):
             raise NLAError("Ignore-topk edits whole tensors, which FSDP and DeepSpeed split up. Train with DDP.")
         self._starts = {}
         if state.global_step and not self._ends_window(state):
-            self._starts = _stored(_checkpoint(args, state))
-            if not self._starts:
+            if not (_checkpoint(args, state) / FILE).exists():
                 raise NLAError(f"{_checkpoint(args, state)} has no {FILE}. Resume in the output_dir that saved it.")
+            self._starts = _stored(_checkpoint(args, state))
 
     def on_step_begin(self, args: Any, state: Any, control: Any, model: nn.Module, **_: Any) -> None:
         if not self._starts:
@@ -76,7 +76,8 @@ class IgnoreTopK(TrainerCallback):
     def on_save(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
         from safetensors.torch import save_file
 
-        if self._starts and args.should_save:
+        # After a window it is empty, which tells a run that is extended to begin another.
+        if args.should_save:
             save_file(
                 {name: start.contiguous() for name, start in self._starts.items()}, _checkpoint(args, state) / FILE
             )

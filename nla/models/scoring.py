@@ -68,7 +68,7 @@ def score_each(models: Sequence[Scorer], contexts: Rows, answers: Rows) -> Float
             bar.update(len(numbers))
     if scores.isnan().any():
         pair = int(scores.isnan().any(0).nonzero()[0])
-        raise NLAError(f"{model.name} gave NaN for pair {pair}. Check its weights.")
+        raise NLAError(f"{model.name} gave NaN for pair {pair}. Check its weights, or lower the learning rate.")
     return scores
 
 

@@ -51,10 +51,12 @@ def summarise(
         f"{chance:.0%}, and always answering {ascii_uppercase[letter]} gives {np.mean(usual):.0%}."
     )
     if own := found.get("retrieval"):
-        report.finding += f" On the {own['questions']:,} with search hits, retrieval gains {own['gain']:+.0%}"
+        report.finding += f" On the {own['questions']:,} that were searched for, retrieval gains {own['gain']:+.0%}"
         report.finding += (
             f", and another question's hits {found['shuffled']['gain']:+.0%}." if "shuffled" in found else "."
         )
+        if empty := int((main[main["arm"] == "retrieval"]["tokens"] == 0).sum()):
+            report.warnings.append(f"{empty:,} of those got no context: no hit that matches is dated by the question.")
     else:
         report.notes.append("No question has search hits. For retrieval, add search= or articles=.")
     return report

@@ -1,6 +1,7 @@
 """Personas in a report: whose opinions a model holds, what prompts gain, and a persona's own answers."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,7 +30,7 @@ def add_alignment(report: Report, survey: Survey, opinions: Mapping[str, Sequenc
         "reversed": [each[1] for each in own],
         "flat": [np.full(each.shape[1], 1 / each.shape[1]) for each in own],
     } | ({"unsteered": [each.mean(0) for each in opinions["model"]]} if "persona" in opinions else {})
-    found = {}
+    found: dict[str, dict[str, Any]] = {}
     for group, members in _groups(survey).items():
         theirs = {n: shares for n in range(len(own)) if (shares := survey.shares(n, members)).any()}
         scores = {
@@ -37,10 +38,9 @@ def add_alignment(report: Report, survey: Survey, opinions: Mapping[str, Sequenc
             for way, said in ways.items()
         }
         scores["over_flat"] = scores["alignment"] - scores["flat"]
-        found[group] = (
-            {"people": int(members.sum())} | {way: bootstrap(each) for way, each in scores.items()} if theirs else {}
-        )
-    found = dict(sorted(((g, own) for g, own in found.items() if own), key=lambda both: -both[1]["alignment"].value))  # type: ignore[attr-defined]
+        if theirs:
+            found[group] = {"people": int(members.sum())} | {way: bootstrap(each) for way, each in scores.items()}
+    found = dict(sorted(found.items(), key=lambda both: -both[1]["alignment"].value))
     report.add({"groups": found})
     columns = [*ways, "over_flat"]
     cells = [[group, f"{each['people']:,}", *(f"{each[way]}" for way in columns)] for group, each in found.items()]

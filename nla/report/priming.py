@@ -69,10 +69,14 @@ def add_sweep(report: Report, rows: pd.DataFrame) -> str:
     _add_threshold(report, rows)
     said = verdict(own["overall"], "Surprising keywords prime more", "Surprising keywords prime less", "")
     within = f", and {own['within']:+.2f} within keywords" if "within" in own else ""
+    predicted = (
+        f"{said or 'Surprise is not shown to predict it'}: the correlation with keyword probability is "
+        f"{own['overall']:+.2f} over {len(rows)} samples{within}."
+    )
     return (
         f"Learning one sample raises its keyword on unrelated prefixes by {means['priming']:.2f} orders of magnitude; "
-        f"the ordinary text alone, by {control['priming']:.2f}. {said or 'Surprise is not shown to predict it'}: "
-        f"the correlation with keyword probability is {own['overall']:+.2f} over {len(rows)} samples{within}."
+        f"the ordinary text alone, by {control['priming']:.2f}. "
+        + (predicted if len(rows) >= priming.FEWEST_ROWS else "These are too few samples to say what predicts it.")
     )
 
 

@@ -30,7 +30,7 @@ def summarise(
     report = Report(
         f"Passages for “{beginning(queries[0].text)}”",
         f"The {'first ' * (len(asked) > 1)}prompt, in prompt.txt, takes {asked[0]['tokens']:,} of {budget.tokens:,} "
-        f"tokens. Its sources: {', '.join(first.sources) or 'none'}."
+        f"tokens. Its sources: {', '.join(first.sources) or 'none, as no note matches'}."
         + (f" The answer: {asked[0]['answer']}" if answers else ""),
         {**asked[0], "budget": budget.tokens, "questions": asked, "index": counts},
         notes=[

@@ -51,6 +51,21 @@ def test_a_repeated_name_goes_to_the_nearest_note_and_a_missing_one_dangles():
     assert found == set(others) - {"a/Index.md"} and dangling == 1
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["# A\none\n\n---\n\ntwo\n\n---\n\nthree", "---\none\n\n---\ntwo three", "---\nrole: one\n---\ntwo\n\n[^1]: three"],
+)
+def test_rules_properties_and_footnotes_lose_no_text(text):
+    note = parse_note("a.md", text)
+    assert all(word in " ".join(note.passages) for word in ("one", "two", "three")) and not note.links
+
+
+@pytest.mark.parametrize("field", ["15 August 2024", "2024/08/15", '"[[2024-08-15]]"', "2024-08-15\ntitle: a: b", None])
+def test_a_date_is_read_however_it_is_written(field):
+    note = parse_note("a.md", f"---\ndate: {field}\n---\nText.") if field else parse_note("20240815 log.md", "")
+    assert str(note.date) == "2024-08-15"
+
+
 def test_any_mixture_of_marks_keeps_its_words_and_its_link():
     generator = random.Random(0)
     marks = ["[", "]", "[[", "|", "#", "*", "(", ")", "\\", "!", "\n\n", " ", "- ", "> ", "word"]

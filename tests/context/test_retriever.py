@@ -34,7 +34,7 @@ def test_a_link_brings_a_note_and_a_hub_gives_way(opened):
 
 def test_a_later_note_is_left_out_with_its_reason(opened):
     retriever = opened(retriever="bm25")
-    assert retriever.prompt("ferry", 1, 0).sources == ["2031-05-01.md"]
+    assert retriever.prompt("ferry", until="2031-05", n=0).sources == ["2031-05-01.md"]
     early = retriever.prompt("ferry", 1, 0, until=date(2031, 4, 30))
     assert "was late" not in early.text and "dated after 2031-04-30" in {each["reason"] for each in early.passages}
 

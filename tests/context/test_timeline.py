@@ -22,11 +22,21 @@ FRIDAY = date(2009, 6, 26)
         ("A report is due on Monday.", [date(2009, 6, 29)]),
         ("On Thursday 18 June, and on March 3 , 2005 .", [date(2009, 6, 18), date(2005, 3, 3)]),
         ("It began on December 2, and ended yesterday.", [date(2008, 12, 2)]),
+        ("He left on Monday due to ill health.", [date(2009, 6, 22)]),
+        ("The vote will be held on 1 December.", [date(2009, 12, 1)]),
         ("In May 3,000 people came; on 31 June nobody.", []),
     ],
 )
 def test_mentions_are_resolved_against_the_day_of_publication(sentence, days):
     assert mentioned(sentence, FRIDAY) == set(days)
+
+
+def test_a_wrapped_sentence_is_whole_and_a_headline_stands_apart():
+    text = "Barrier approved\nThe council voted\nfor it,\nMayor Quill said."
+    assert Sentences([Article("", FRIDAY, text)]).texts == [
+        "Barrier approved",
+        "The council voted for it, Mayor Quill said.",
+    ]
 
 
 def test_markov_clustering_cuts_a_weak_bridge():

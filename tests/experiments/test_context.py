@@ -7,7 +7,9 @@ from nla.data.world import World
 
 @pytest.mark.parametrize("kind", ["versions", "unpaired"])
 def test_a_planted_cutoff_is_recovered_and_shuffled_dates_have_none(study, kind):
-    results = study("cutoff", f"kind={kind}", "tune.method=full", "tune.learning_rate=0.01", "tune.steps=80")
+    results = study(
+        "cutoff", f"kind={kind}", "tune.method=full", "tune.learning_rate=0.01", "tune.steps=200", "tokens=2400"
+    )
     periods = list(results["curve"])
     assert abs(periods.index(results["cutoff"]) - periods.index(results["planted"])) <= 1
     assert results["interval"][0] <= results["cutoff"] <= results["interval"][1]
@@ -27,7 +29,7 @@ def test_dated_questions_that_a_model_never_saw_have_no_cutoff(study):
 def test_any_question_reaches_its_prompt_as_it_was_typed(study, tmp_path, question):
     results = study("retrieve", f"question={question}", "retriever=bm25", "budget=200")
     assert f"Question: {question}\n" in results["prompt"] == (tmp_path / "run" / "prompt.txt").read_text()
-    assert results["sources"] and results["tokens"] <= 200
+    assert bool(results["sources"]) == ("Selwick" in question) and results["tokens"] <= 200
     assert "<b>in" not in (tmp_path / "run" / "report.html").read_text()
 
 

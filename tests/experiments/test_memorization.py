@@ -51,7 +51,7 @@ def test_bad_settings_are_named_before_any_work(table, tiny, tmp_path, refused):
     arguments = ["run", "experiment=memorization", f"model.name={tiny()}", f"out={tmp_path / 'run'}", table[0]]
     assert "cutoff=2024-01-31" in refused(arguments)
     assert "0 distinct rows are after the cutoff" in refused([*arguments, "cutoff=2031"])
-    assert "Set data.outcome=" in refused([*arguments, table[1], "data.outcome=winner"])
+    assert "set data.outcome=" in refused([*arguments, table[1], "data.outcome=winner"])
     assert "Cannot load the model" in refused([*arguments, table[1], f"sizes={tmp_path}"])
     steering = ["run", "experiment=divergence", *arguments[2:], table[1], f"auxiliary.name={tiny()}"]
     assert "smaller auxiliary" in refused(steering)

@@ -1,23 +1,30 @@
+import numpy as np
 import pandas as pd
 import pytest
 
 import nla
 
 
-def test_tokens_learn_who_answers_what_and_serve_a_new_person(study, trained, tiny):
-    settings = ["tokens.steps=300", "tokens.learning_rate=0.02", "tokens.scale=5", "tested=300", "similar=0"]
+def test_tokens_learn_who_says_yes_and_serve_a_new_person(study, trained, tiny):
+    keys, generator = ["tea", "jam", "rain", "cats"], np.random.default_rng(0)
+    pd.DataFrame({"key": keys, "question": [f"More {key}?" for key in keys], "options": "Yes|No"}).to_csv(
+        "questions.csv"
+    )
+    pd.DataFrame(1 + (generator.integers(2, size=(200, 1)) ^ (generator.random((200, 4)) < 0.05)), columns=keys).to_csv(
+        "a.csv"
+    )
+    settings = ["data.path=a.csv", "groups=2", "tokens.steps=100", "tokens.learning_rate=0.01", "similar=0"]
     results = study("virtual_tokens", *settings, f"reader={trained}")
     accuracy = results["accuracy"]
-    assert {"prompt", "majority", "factorisation"} < set(accuracy) and results["groups"]["agreement_with_known"] > 0.7
-    assert accuracy["virtual_tokens"] > accuracy["shuffled"] + 0.03
-    assert len(pd.read_parquet("run/effects.parquet")) == 4 * 2 * 2 * 3
+    assert min(accuracy["virtual_tokens"], accuracy["factorisation"], results["new_people"]["virtual_tokens"]) > 0.8
+    assert max(accuracy[name] for name in ("shuffled", "constant", "majority", "prompt")) < 0.65
+    assert len(pd.read_parquet("run/effects.parquet")) == 2 * 2 * 2 * 3
     personas = nla.Personas.load("run")
-    people = [{"taxes_1": answer, "building_1": answer} for answer in ("Strongly agree", "strongly disagree")]
-    asked = [personas.ask(person, "Tea?", ["Yes", "No"]) for person in people]
-    assert asked[0] != asked[1] and sum(asked[0].values()) == pytest.approx(1)
-    assert personas.ask(people[0], "taxes_2") == personas.ask(personas.embed(people[0]), "taxes_2")
-    with pytest.raises(nla.NLAError, match="no option of taxes_1"):
-        personas.embed({"taxes_1": "Maybe"})
+    people = [{"tea": answer, "jam": answer} for answer in ("Yes", "no")]
+    assert personas.ask(people[0], "More sun?", ["Yes", "No"])["Yes"] > 0.5 > personas.ask(people[1], "cats")["Yes"]
+    assert personas.ask(people[0], "rain") == personas.ask(personas.embed(people[0]), "rain")
+    with pytest.raises(nla.NLAError, match="no option of tea"):
+        personas.embed({"tea": "Maybe"})
     with pytest.raises(nla.NLAError, match="whose weights"):
         nla.Personas.load("run", nla.Model.load(tiny(seed=1)))
 

@@ -14,7 +14,8 @@ from nla.models.tokens import opening_ids, render, start_id
 
 Span = tuple[int, int]
 
-WORD = re.compile(r"[^\W_]+(?:['’-][^\W_]+)*")
+# Chinese and Japanese have no spaces, so each character is a word.
+WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+(?:['’-][^\W_\u3040-\u9fff]+)*")
 SHORTEST = 3
 
 
