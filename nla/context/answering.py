@@ -62,7 +62,8 @@ def write(model: Model, questions: Sequence[Question], contexts: Sequence[str]) 
             for each in turns
         ]
     return [
-        re.split(r"\n|(?<=[a-z]{3})\. ", text.strip())[0].strip() for text in generate(model, prompts, WRITTEN_TOKENS)
+        re.split(r"\n|(?<=[a-z]{3})\. ", text.lstrip(": \n"))[0].strip()
+        for text in generate(model, prompts, WRITTEN_TOKENS)
     ]
 
 

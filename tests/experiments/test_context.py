@@ -8,7 +8,13 @@ from nla.data.world import World
 @pytest.mark.parametrize("kind", ["versions", "unpaired"])
 def test_a_planted_cutoff_is_recovered_and_shuffled_dates_have_none(study, kind):
     results = study(
-        "cutoff", f"kind={kind}", "tune.method=full", "tune.learning_rate=0.01", "tune.steps=200", "tokens=2400"
+        "cutoff",
+        f"kind={kind}",
+        "tune.method=full",
+        "tune.learning_rate=0.01",
+        "tune.steps=200",
+        "tokens=2400",
+        "reference=none",
     )
     periods = list(results["curve"])
     assert abs(periods.index(results["cutoff"]) - periods.index(results["planted"])) <= 1
