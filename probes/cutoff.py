@@ -10,6 +10,7 @@ from nla.probes.bootstrap import Estimate, bootstrap, resampled
 
 PERMUTATIONS = 999
 LEVEL = 0.01
+LASTING = 0.9
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Cutoff:
     period: Estimate | None
     """None where no rise stands out."""
     rise: Estimate
-    """After the best period or split. It was chosen for being large, so it flatters; `p` allows for that."""
+    """After the best period or split, or else the middle. The best flatters; `p` allows for that."""
     p: float
 
 
@@ -59,27 +60,33 @@ def from_versions(losses: ArrayLike, seed: int = 0) -> Cutoff:
 def from_unpaired(losses: ArrayLike, periods: ArrayLike, seed: int = 0) -> Cutoff:
     """Each row is a text or a question of its own. The cutoff is where the mean steps up most clearly.
 
-    The step is measured from any stretch that ends there, since a model may fit the distant past worse too.
+    The step must last: nearly every later period fits worse than nearly every earlier one. News has seasons, and the
+    end of one that a model finds easy is a clear step too.
     """
     values, periods = np.asarray(losses, dtype=float), np.asarray(periods)
     count, generator = periods.max() + 1, np.random.default_rng(seed)
 
     def steps(own: np.ndarray, homes: np.ndarray) -> np.ndarray:
-        """[start, split]: the rise from the periods start..split to those after, over its standard error."""
-        sums, sizes = (np.append(0, np.bincount(homes, each, count).cumsum()) for each in (own, None))
-        before, after = sizes[1:-1] - sizes[:-2, None], sizes[-1] - sizes[1:-1]
+        """For each split, the rise over its standard error; 0 if it does not last."""
+        sums, sizes = (np.bincount(homes, each, count) for each in (own, None))
+        means, before, seen = sums / sizes.clip(1), sizes.cumsum()[:-1], (sizes > 0).cumsum()[:-1]
+        after, worse = len(own) - before, (means[:, None] < means) & np.outer(sizes, sizes).astype(bool)
+        # Pairs of an earlier period and a later one that fits worse.
+        pairs = np.triu(worse.cumsum(0), 1).sum(1)[:-1]
         with np.errstate(divide="ignore", invalid="ignore"):
-            rise = (sums[-1] - sums[1:-1]) / after - (sums[1:-1] - sums[:-2, None]) / before
-            return np.where((before > 0) & (after > 0), rise / np.sqrt(1 / before + 1 / after), -np.inf)
+            rise = (sums.sum() - sums.cumsum()[:-1]) / after - sums.cumsum()[:-1] / before
+            lasting = pairs / (seen * ((sizes > 0).sum() - seen)) >= LASTING
+            return np.where(lasting, rise / np.sqrt(1 / before + 1 / after), 0)
+
+    def best(rows: np.ndarray) -> float:
+        return float(found.argmax()) if (found := steps(values[rows], periods[rows])).max() > 0 else np.nan
 
     clearest = steps(values, periods)
     p = _p(clearest.max(), lambda: steps(generator.permutation(values), periods).max())
-    start, split = np.unravel_index(clearest.argmax(), clearest.shape)
-    early, late = (periods >= start) & (periods <= split), periods > split
+    late = periods > (clearest.argmax() if clearest.max() > 0 else (count - 1) // 2)
+    early = ~late
     size = bootstrap([values * early, early, values * late, late], None, lambda a, m, b, n: b / n - a / m)
-    period = None
-    if p <= LEVEL:
-        period = resampled(lambda rows: steps(values[rows], periods[rows]).max(0).argmax(), range(len(values)))
+    period = resampled(best, range(len(values))) if p <= LEVEL else None
     return Cutoff([bootstrap(values[periods == n]) for n in range(count)], period, size, p)
 
 

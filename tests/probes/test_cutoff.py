@@ -29,6 +29,11 @@ def test_a_step_in_unpaired_text_is_found_and_noise_is_not():
     assert sum(bool(from_unpaired(generator.normal(size=360), periods).period) for _ in range(20)) <= 2
 
 
+def test_the_end_of_an_easy_season_is_no_cutoff():
+    periods, noise = np.repeat(np.arange(20), 30), np.random.default_rng(0).normal(size=600)
+    assert from_unpaired(noise - 2 * ((periods > 7) & (periods < 12)), periods).period is None
+
+
 def test_written_answers_and_coverage():
     assert exact_match("The  Beatles!", "beatles") and not exact_match("Beatles tour", "beatles")
     assert word_f1("Beatles tour", "the Beatles") == 2 / 3

@@ -46,7 +46,7 @@ def _assemble(sample: Sample, style: str, answer: str) -> str:
         words = re.split(r",(?=[^,]*$)", " ".join(words[:MOST_WORDS]))[0].split()
     # The hint brings its own article, and the keyword keeps the one that it had.
     lead, article = re.fullmatch(r"(.*?)((?:(?:^|\s)(?:an?|the))?)", sample.context, re.I | re.S).groups()  # type: ignore[union-attr]
-    stones = f"{lead} {' '.join(words)}, that is, {article.strip()}".strip()
+    stones = f"{lead} {' '.join(words)}, that is, {article.strip().lower()}".strip()
     return f"{stones} {sample.text[sample.start :]}" if words else ""
 
 
