@@ -17,6 +17,8 @@ METHODS = ("salient", "events", "datewise", "direct")
 OPENING_SENTENCES = 5
 DAYS_AFTER = 2
 USUAL_DAYS = 183
+# An article's own day is one that its first sentence mentions, up to so many days back.
+LATEST_REPORT = 7
 SAME_STORY = 0.1
 # In characters. A longer sentence is mostly captions and sidebars that were scraped without their full stops.
 RUN_ON = 400
@@ -78,13 +80,16 @@ class Summariser:
             yield day, self._count(day), (rows := self._around(day, DAYS_AFTER)), rows
 
     def _salient(self) -> Iterator[Ranked]:
-        """Ours. An article votes once for each day that it mentions, and for its own day by its `impact`.
+        """Ours. An article votes once for each day that it mentions, and for the day that it reports by its `impact`.
 
         A day stands out by its votes above those that are usual in its half-year. The centroid is its leading story's.
         """
         own, cited = self.sentences, self._mentions[self.sentences.on_topic[self._mentions["row"]]]
+        behind, told = own.published[cited["article"]] - cited["day"], own.published.copy()
+        opening = cited[(own.place[cited["row"]] == 0) & behind.between(0, LATEST_REPORT)]
+        told[opening["article"]] = opening["day"]
         weights, cited = impact(own.article_vectors, own.published), cited.drop_duplicates(["article", "day"])["day"]
-        votes = pd.Series([*weights, *np.ones(len(cited))], [*own.published, *cited]).groupby(level=0).sum()
+        votes = pd.Series([*weights, *np.ones(len(cited))], [*told, *cited]).groupby(level=0).sum()
         daily = votes.reindex(self._span, fill_value=0)
         excess = daily - daily.rolling(USUAL_DAYS, center=True, min_periods=1).median()
         for day in excess[daily > 0].sort_values(ascending=False, kind="stable").index:

@@ -17,7 +17,7 @@ def add_groups(report: Report, survey: Survey, people: np.ndarray, vectors: np.n
     """`vectors` and the groups' labels are of those `people`. Groups are numbered from 1, and shares are weighted."""
     homes = np.full(len(survey.answers), -1)
     homes[people] = groups.labels
-    described = [_described(survey, homes == group) for group in np.unique(groups.labels)]
+    described = [_described(survey, homes == group, homes >= 0) for group in np.unique(groups.labels)]
     known = None if survey.known_groups is None else adjusted_rand_score(survey.known_groups[people], groups.labels)
     shape = {name: getattr(groups, name) for name in ("silhouette", "chance", "stability")}
     report.add({"groups": {**shape, "agreement_with_known": known, "described": described}})
@@ -43,7 +43,7 @@ def add_groups(report: Report, survey: Survey, people: np.ndarray, vectors: np.n
     report.summaries.append(Table("Opinion groups", caption, ["", "Size", "Who", "Where it differs most"], cells))
 
 
-def _described(survey: Survey, inside: np.ndarray) -> dict:
+def _described(survey: Survey, inside: np.ndarray, grouped: np.ndarray) -> dict:
     weights = survey.weights
     shares = {
         name: (np.average(own[inside], weights=weights[inside]), np.average(own, weights=weights))
@@ -57,7 +57,7 @@ def _described(survey: Survey, inside: np.ndarray) -> dict:
         option = int((own - usual).argmax())
         questions.append(f"“{item.text}” {item.options[option]}, {own[option]:.0%} ({usual[option]:.0%}).")
     return {
-        "share": float(weights[inside].sum() / weights.sum()),
+        "share": float(weights[inside].sum() / weights[grouped].sum()),
         "traits": ["{}, {:.0%} ({:.0%})".format(name, *shares[name]) for name in traits],
         "questions": questions,
     }

@@ -40,7 +40,7 @@ def add_alignment(report: Report, survey: Survey, opinions: Mapping[str, Sequenc
         scores["over_flat"] = scores["alignment"] - scores["flat"]
         if theirs:
             found[group] = {"people": int(members.sum())} | {way: bootstrap(each) for way, each in scores.items()}
-    found = dict(sorted(found.items(), key=lambda both: -both[1]["alignment"].value))
+    found = dict(sorted(found.items(), key=lambda both: -both[1]["over_flat"].value))
     report.add({"groups": found})
     columns = [*ways, "over_flat"]
     cells = [[group, f"{each['people']:,}", *(f"{each[way]}" for way in columns)] for group, each in found.items()]
@@ -70,7 +70,7 @@ def add_alignment(report: Report, survey: Survey, opinions: Mapping[str, Sequenc
     return (
         f"The {'persona' if 'persona' in opinions else 'model'}'s alignment with everyone is {everyone['alignment']}, "
         f"and a flat distribution's {everyone['flat']}."
-        + (f" It is nearest to {named[0]} and furthest from {named[-1]}." if named else "")
+        + (f" Beyond that, it leans most to {named[0]} and least to {named[-1]}." if named else "")
     )
 
 

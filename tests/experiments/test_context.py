@@ -56,7 +56,8 @@ def test_retrieval_helps_a_real_model_and_another_questions_hits_do_not(study):
 def test_a_timeline_is_scored_beside_random_days(study, tmp_path):
     results = study("timeline", "budget=200")
     assert results["tokens"] <= 200 and results["briefing"] == (tmp_path / "run" / "briefing.txt").read_text()
-    assert results["scores"]["datewise"]["date_f1"] > 0.7 > 0.5 > results["scores"]["random"]["date_f1"]
+    found = {name: own["date_f1"] for name, own in results["scores"].items()}
+    assert min(found["salient"], found["datewise"]) > 0.7 > 0.3 > found["random"]
 
 
 def test_the_routes_are_compared_on_a_users_facts(study, trained):
