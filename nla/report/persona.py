@@ -66,11 +66,18 @@ def add_alignment(report: Report, survey: Survey, opinions: Mapping[str, Sequenc
         report.summaries.insert(
             0, Table("The persona's answers", "", ["Question", "As the persona", "Unsteered"], cells)
         )
-    everyone, named = found[EVERYONE], [group for group in found if group != EVERYONE]
+    everyone, named = (
+        found[EVERYONE],
+        [name for name, own in found.items() if name != EVERYONE and own["over_flat"].low > 0],
+    )
     return (
         f"The {'persona' if 'persona' in opinions else 'model'}'s alignment with everyone is {everyone['alignment']}, "
         f"and a flat distribution's {everyone['flat']}."
-        + (f" Beyond that, it leans most to {named[0]} and least to {named[-1]}." if named else "")
+        + (
+            f" Beyond that, it leans most to {named[0]}."
+            if named
+            else " It is not shown to be nearer than that to any group."
+        )
     )
 
 
