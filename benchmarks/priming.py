@@ -14,15 +14,15 @@ import numpy as np
 import torch
 from transformers import PrinterCallback, Trainer, TrainingArguments
 
-from nla.cli import prepare_process
+from nla.cli.process import prepare_process
 from nla.data.samples import Sample, Themes, balanced, read_samples
 from nla.data.texts import DataConfig
 from nla.learning.priming.gauge import LN10, Gauge, log_mean
 from nla.learning.priming.pupil import Lesson
 from nla.learning.priming.trials import Arm, Trials, ids_of, ordinary_text
-from nla.learning.schedule import keyed
 from nla.models.model import Model, ModelConfig
 from nla.models.tokens import encode_pairs, pad
+from nla.runs.chance import keyed
 from nla.runs.folder import passing_run
 
 LESSON = Lesson()

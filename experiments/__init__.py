@@ -21,3 +21,5 @@ STUDIES = (
     "persona",
     "virtual_tokens",
 )
+SPREAD = ("train", "capture", "finetune")
+"""Those that run on several ranks."""

@@ -1,6 +1,7 @@
 """An activation store from the user's text, or from the bundled examples."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from nla.activations.capture import CapturePlan, points_of
@@ -9,9 +10,11 @@ from nla.activations.passages import parse_positions
 from nla.data import lists
 from nla.data.texts import DataConfig, Texts
 from nla.errors import NLAError, require_choice
-from nla.models.model import DTYPES, ModelConfig
+from nla.models.loading import DTYPES
+from nla.models.model import ModelConfig
 from nla.report.report import Report
 from nla.report.study import conduct
+from nla.runs import ranks
 from nla.runs.folder import Run, RunConfig
 
 
@@ -54,15 +57,14 @@ def run(config: Config) -> Report:
         folder.say(" ".join(notes))
         store = plan.write(folder.folder / "activations", config.dtype)
         for layer in exported:
-            write_parquet(store, folder.folder / f"layer_{layer}.parquet", layer)
+            ranks.own(partial(write_parquet, store, folder.folder / f"layer_{layer}.parquet", layer))
         results = {"vectors": len(store), "layers": store.layers, "sites": store.sites}
-        report = Report(
+        return Report(
             f"Activations of {config.model.name}",
             f"Captured {len(store):,} tokens at {len(points)} points. "
             f'Open them with nla.Activations.load("{folder.folder}").',
             results | {"empty_rows": texts.empty if texts else 0},
             notes=notes,
         )
-        return report
 
     return conduct(config, inputs, work)

@@ -12,7 +12,8 @@ from nla.data.world import TOWNS, World
 from nla.errors import NLAError, require_at_least, require_choice
 from nla.learning.finetune import TuneConfig, require_room, tune_once
 from nla.learning.supervision import supervise
-from nla.models.model import TUNED_FOLDER, Model, ModelConfig, base_of
+from nla.models.loading import TUNED_FOLDER, base_of
+from nla.models.model import Model, ModelConfig
 from nla.report.cutoff import summarise
 from nla.report.report import Report
 from nla.report.study import conduct

@@ -14,10 +14,11 @@ from nla.autoencoder.reader import NLA, main_layer
 from nla.autoencoder.subjects import borrowed
 from nla.data.table import SUFFIXES
 from nla.data.texts import DataConfig, Texts
-from nla.errors import NLAError
+from nla.errors import NLAError, printable
 from nla.models.model import Model
 from nla.models.tokens import Text
 from nla.report.report import Report
+from nla.runs.files import filling, require_empty
 
 # With the time that loading takes, this ends in under a minute.
 DEFAULT_SECONDS = 32
@@ -30,6 +31,7 @@ class Config:
     text: str | None = None
     file: str | None = None
     column: str | None = None
+    sheet: str | None = None
     layers: str | None = None
     positions: str | None = None
     untrained: bool = False
@@ -44,8 +46,8 @@ class Config:
 def run(config: Config) -> Report:
     texts, notes = _texts(config)
     out = Path(config.out).expanduser() if config.out else None
-    if out and out.exists() and (out.is_file() or any(out.iterdir())):
-        raise NLAError(f"{out} is not an empty folder, and is left as it is. Choose another --out.")
+    if out:
+        require_empty(out)
     reader = NLA.load(config.reader, config.base)
     tuned = Model.load(config.model) if config.model else None
     if tuned:
@@ -67,7 +69,7 @@ def run(config: Config) -> Report:
     seconds = per_token * grid.tokens + per_cell * grid.cells
     shape = f"{len(grid.layers)} x {grid.columns:,}"
     estimate = f"Decoding a {shape} grid of layers and tokens will take about {max(1, seconds):.0f} s."
-    print(estimate, *notes, sep="\n", file=sys.stderr)
+    print(estimate, *map(printable, notes), sep="\n", file=sys.stderr)
 
     searches = [f"best of {config.best_of}"] * (config.best_of > 1) + [f"beam search {config.search}"] * (
         config.search > 0
@@ -83,9 +85,13 @@ def run(config: Config) -> Report:
         documents=grid.documents(),
         settings=asdict(config),
     )
-    # Named for its content, so that it replaces no page but its own copy.
+    # Named for its content, so that a folder of that name already holds this page.
     name = hashlib.sha256(json.dumps([report.documents, table.to_json()]).encode()).hexdigest()[:8]
-    report.save(out or Path("runs") / f"decode-{name}")
+    folder = out or Path("runs") / f"decode-{name}"
+    if out or not folder.exists():
+        with filling(folder) as scratch:
+            report.save(scratch)
+    report.folder = folder
     return report
 
 
@@ -99,7 +105,7 @@ def _texts(config: Config) -> tuple[list[Text], list[str]]:
             raise NLAError("The text is not valid UTF-8. Check the terminal's encoding, or use --file.")
         is_file = Path(config.text).suffix in SUFFIXES and os.path.isfile(config.text)  # noqa: PTH113
         return [config.text], [f"{config.text} is read as the text itself; for its contents, use --file."] * is_file
-    texts = Texts(DataConfig(config.file, config.column))
+    texts = Texts(DataConfig(config.file, config.column, sheet=config.sheet))
     return list(texts), [texts.summary()]
 
 

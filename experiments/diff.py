@@ -16,13 +16,13 @@ from nla.data import lists
 from nla.data.examples import ExamplesConfig, Pair, TuningExamples
 from nla.data.sheet import Sheet
 from nla.errors import NLAError, require_at_least
-from nla.learning.schedule import keyed
 from nla.models.lenses import unembed
 from nla.models.model import ModelConfig
 from nla.models.scoring import choose, score
 from nla.report import change as sections
 from nla.report.report import Report
 from nla.report.study import conduct
+from nla.runs.chance import keyed
 from nla.runs.folder import Run, RunConfig, digest_of
 
 SHOWN_TOKENS = 40

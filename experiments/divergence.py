@@ -15,11 +15,11 @@ from nla.errors import NLAError, require_at_least
 from nla.learning.distillation import Matching
 from nla.learning.finetune import save
 from nla.learning.forecasting import PlantConfig, draw_seen, forecast_each, plant, require_fitting
-from nla.learning.membership import within
-from nla.learning.schedule import keyed
 from nla.learning.unlearning import NGRAM, AuxiliaryConfig, DistilConfig, Material, distil, require_smaller, steer
 from nla.models.divergence import Divergence
-from nla.models.model import TUNED_FOLDER, Model, ModelConfig
+from nla.models.loading import TUNED_FOLDER
+from nla.models.membership import within
+from nla.models.model import Model, ModelConfig
 from nla.models.sampling import generate
 from nla.models.scoring import Scorer, score_each
 from nla.models.tokens import encode_pairs, render
@@ -29,6 +29,7 @@ from nla.report import forgetting as sections
 from nla.report.forgetting import Scored, Trade
 from nla.report.report import Report
 from nla.report.study import conduct
+from nla.runs.chance import keyed
 from nla.runs.folder import Run, RunConfig, digest_of
 
 VALIDATION_SHARE = 1 / 3

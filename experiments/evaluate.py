@@ -101,10 +101,9 @@ def run(config: Config) -> Report:
         )
         trial = Trial(reader, held_out, fitting, layer, config.held_out, config.seed)
         results, tables = _measure(config, trial, trial.attempt(NLA.load(checkpoint, model, warm_start=True)), folder)
-        report = sections.summarise(
+        return sections.summarise(
             f"How faithful is {config.reader}?", results, tables, [sources.summary], asdict(config)
         )
-        return report
 
     return conduct(config, inputs, work)
 

@@ -12,11 +12,13 @@ from nla.errors import require_at_least
 from nla.learning.finetune import TuneConfig, require_room, tune_once
 from nla.learning.priming.anchors import anchors_for
 from nla.learning.supervision import Supervised, row_losses, supervise
-from nla.models.model import TUNED_FOLDER, Model, ModelConfig
+from nla.models.loading import TUNED_FOLDER
+from nla.models.model import Model, ModelConfig
 from nla.probes.bootstrap import Estimate, bootstrap
 from nla.report.report import Figure, Report, Series
 from nla.report.study import conduct
 from nla.report.training import curves
+from nla.runs import ranks
 from nla.runs.folder import Run, RunConfig, digest_of
 
 HELD_OUT_SHARE = 10
@@ -55,7 +57,7 @@ def run(config: Config) -> Report:
         anchors_for(model, config.tune.anchor, training)
     text = digest_of(digests)
 
-    def work(folder: Run) -> Report:
+    def work(folder: Run) -> Report | None:
         steps = config.tune.total_steps(len(training))
         notes = [
             source.summary() if source else "With no data.path=, it learned bundled sentences on beekeeping.",
@@ -64,12 +66,15 @@ def run(config: Config) -> Report:
         ]
         folder.say(" ".join(notes))
         tuned = tune_once(model, training, config.tune, folder, config.seed, folder.folder / TUNED_FOLDER, "finetune")
+        return ranks.own(lambda: judge(folder, tuned, steps, notes))
+
+    def judge(folder: Run, tuned: Model, steps: int, notes: list[str]) -> Report:
         held_out = {(digests[row.example], *row.ids): row for row in rows if digests[row.example] in apart}
         sets = {"held_out": _first(list(held_out.values()))} if apart else {"training": _first(training)}
         sets["unrelated"] = supervise(model, lists.unrelated()[: max(8, steps)], "text", config.tune.window, end=False)
         losses = {name: _losses(model, tuned, own) for name, own in sets.items()}
         own, label = next(iter(losses.values())), "held-out examples" if apart else "its training examples"
-        report = Report(
+        return Report(
             f"A fine-tune of {config.model.name}",
             f"The loss per token on {label} went from {own['base'].value:.2f} to {own['tuned'].value:.2f}, a change of "
             f"{own['change']:+.2f}. On unrelated text it changed by {losses['unrelated']['change']:+.2f}. "
@@ -83,7 +88,6 @@ def run(config: Config) -> Report:
                 )
             },
         )
-        return report
 
     return conduct(config, {"model": model.digest, "text": text}, work)
 

@@ -10,15 +10,14 @@ from nla.data.sheet import Sheet
 from nla.data.texts import DataConfig
 from nla.errors import NLAError, require_at_least
 from nla.learning.finetune import TuneConfig, tune_once
-from nla.learning.membership import membership, within
-from nla.learning.schedule import keyed
 from nla.learning.supervision import supervise
+from nla.models.membership import membership, within
 from nla.models.model import ModelConfig
 from nla.models.tokens import render
-from nla.probes.layerwise import Target
-from nla.probes.scores import auc
-from nla.report.report import Figure, Report, Series
+from nla.report.membership import add_validation
+from nla.report.report import Report
 from nla.report.study import conduct
+from nla.runs.chance import keyed
 from nla.runs.folder import Run, RunConfig, digest_of
 
 TEXT_COLUMNS = ("text", "input", "messages")
@@ -31,15 +30,6 @@ MEMBER = {
     "false": False,
     "no": False,
     "non-member": False,
-}
-NAMES = {
-    "loss": "Loss",
-    "zlib": "zlib",
-    "reference": "Reference",
-    "min_k": "Min-K%",
-    "min_k_plus": "Min-K%++",
-    "recall": "ReCaLL",
-    "extraction": "Extraction",
 }
 FEWEST_OF_EACH = 5
 
@@ -104,7 +94,7 @@ def run(config: Config) -> Report:
         report = Report(f"Membership in {config.model.name}", finding, notes=notes)
         report.tables["examples"] = pd.concat([table, scores], axis=1)
         if members is not None:
-            _validate(report, table, scores, config.seed)
+            add_validation(report, table, scores, config.seed)
         report.add({"rows": len(table)})
         return report
 
@@ -134,30 +124,3 @@ def _table(config: Config) -> tuple[Sheet, np.ndarray | None]:
         if label not in MEMBER:
             raise NLAError(f"{row.place}: {config.label} is {label!r:.40}. Write 1 for a member and 0 for any other.")
     return sheet, np.array([MEMBER[label] for label in labels])
-
-
-def _validate(report: Report, table: pd.DataFrame, scores: pd.DataFrame, seed: int) -> None:
-    try:
-        target = Target(table["member"], table["text"], seed=seed)
-    except ValueError as error:
-        raise NLAError(f"{error} Give more texts that differ.") from error
-    blind = target.score(target.fit_words(table["text"].tolist()))
-    found = {name: auc(scores[name], table["member"], target.groups) for name in NAMES if name in scores}
-    best = max(found, key=lambda name: abs(found[name].value - 0.5))
-    report.add({"auc": found | {"blind": blind}})
-    report.finding = (
-        f"Of {len(found)} scores, {NAMES[best]} tells members best, with an AUC of {found[best]:.2f}. "
-        f"The words alone, with no model, give {blind:.2f}."
-    )
-    if blind.low > 0.5:
-        report.warnings.append(
-            "Members and others differ in their words, so a score above a half is no evidence of memory. "
-            "Take ground truth from a random split."
-        )
-    if found[best].high < 0.5:
-        report.warnings.append("An AUC below a half leaks membership too: members look less familiar than other text.")
-    bars = [
-        Series.of("Scores", {NAMES[name]: own for name, own in found.items()}),
-        Series.of("Control", {"Blind": blind}, True),
-    ]
-    report.figures.append(Figure("Telling members from others", "Chance is 0.5.", "bars", "", "AUC", bars))

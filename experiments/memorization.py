@@ -17,9 +17,10 @@ from nla.data.forecasts import Forecast, ForecastConfig, baselines_of, groups_of
 from nla.data.periods import FEWEST_PER_SIDE, LeagueConfig, Periods, evenly
 from nla.errors import NLAError, require_at_least, require_choice
 from nla.learning.forecasting import PlantConfig, draw_seen, forecast, plant, require_fitting
-from nla.learning.membership import membership
 from nla.learning.rewrites import REWRITES, STYLES, rewrite
-from nla.models.model import Model, ModelConfig, require_loadable
+from nla.models.loading import require_loadable
+from nla.models.membership import membership
+from nla.models.model import Model, ModelConfig
 from nla.models.writer import Writer, WriterConfig
 from nla.probes.audit import Audit, find_shift
 from nla.probes.forecasts import credit
@@ -87,8 +88,7 @@ def run(config: Config) -> Report:
 
     def work(folder: Run) -> Report:
         folder.say(" ".join(periods.notes))
-        report = _study(config, subjects, periods, folder, generated if config.planted is None else config.planted)
-        return report
+        return _study(config, subjects, periods, folder, generated if config.planted is None else config.planted)
 
     return conduct(config, subjects.digests | {"table": digest_of(periods.timeline)}, work)
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from nla.activations.differences import shared_texts
@@ -21,7 +20,8 @@ from nla.models.scoring import choose
 from nla.models.tokens import encode, render
 from nla.probes.layerwise import sweep
 from nla.report import layerwise as sections
-from nla.report.report import Report, Table
+from nla.report.probe import add_columns, finding
+from nla.report.report import Report
 from nla.report.study import conduct
 from nla.runs.folder import Run, RunConfig, digest_of
 
@@ -100,9 +100,9 @@ def run(config: Config) -> Report:
         sections.add_probes(report, sweeps, target.fit_words(texts))
         sections.add_readouts(report, inspection.readouts, "-1")
         sections.add_mentions(report, inspection)
-        _add_columns(report, table, columns)
+        add_columns(report, table, columns)
         report.add({"rows": len(texts), "classes": target.classes})
-        report.finding = _finding(report, config.target) + "".join(
+        report.finding = finding(report, config.target) + "".join(
             f" The column {name} gives {report.estimate('columns', name):.2f}." for name in columns
         )
         return report
@@ -124,31 +124,3 @@ def _table(config: Config) -> Labelled:
 
 def _options(config: Config) -> list[str]:
     return config.options or ([] if config.data.path else ["first", "second"])
-
-
-def _add_columns(report: Report, table: Labelled, columns: dict[str, np.ndarray | list[str]]) -> None:
-    if columns:
-        fits = sweep(table.target, columns.items())
-        scores, shuffled = fits.scores(), fits.scores(shuffled=True)
-        report.add({"columns": scores})
-        rows = [[name, f"{scores[name]:.2f}", f"{shuffled[name]:.2f}"] for name in columns]
-        report.summaries.insert(
-            1, Table("From other columns", "", ["Column", table.target.measure, "Shuffled labels"], rows)
-        )
-
-
-def _finding(report: Report, target: str) -> str:
-    own, measure = report.results["probes"]["activations"], report.results["measure"]
-    score, gain = (report.estimate("probes", "activations", name) for name in ("score", "over_text_only"))
-    shuffled = report.estimate("probes", "activations", "shuffled")
-    if score.low <= max(shuffled.value, report.results["chance"]):
-        return (
-            f"No linear probe finds {target} in the activations: the held-out {measure} is {score:.2f}, and shuffled "
-            f"labels give {shuffled:.2f}."
-        )
-    verdict = "more than" if gain.low > 0 else "less than" if gain.high < 0 else "about as much as"
-    return (
-        f"A linear probe finds {target} with a held-out {measure} of {score:.2f}, best at layer {own['layer']}, "
-        f"position {own['position']}. That is {verdict} the text's words alone give, "
-        f"{report.results['text_only']:.2f}. Shuffled labels give {shuffled.value:.2f}."
-    )

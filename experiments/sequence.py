@@ -15,7 +15,8 @@ from nla.data.examples import Pair
 from nla.errors import NLAError, require_at_least
 from nla.learning.finetune import TuneConfig, step_seconds, tune_once
 from nla.learning.supervision import supervise
-from nla.models.model import TUNED_FOLDER, Model, ModelConfig
+from nla.models.loading import TUNED_FOLDER
+from nla.models.model import Model, ModelConfig
 from nla.models.scoring import choose
 from nla.models.tokens import encode, encode_pairs
 from nla.probes.layerwise import Target, sweep

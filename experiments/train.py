@@ -7,8 +7,8 @@ from typing import Any
 from nla.autoencoder import claims
 from nla.autoencoder.checkpoint import Blueprint
 from nla.autoencoder.config import TrainConfig
-from nla.autoencoder.evaluation import VECTORS_PER_PASSAGE, Attempt, Trial
-from nla.autoencoder.examples import collect_passages
+from nla.autoencoder.evaluation import VECTORS_PER_PASSAGE, Trial
+from nla.autoencoder.examples import Examples, collect_passages
 from nla.autoencoder.grid import Grid
 from nla.autoencoder.reader import main_layer
 from nla.autoencoder.sources import FEWEST_DOCUMENTS, split
@@ -22,6 +22,7 @@ from nla.report import autoencoder as sections
 from nla.report.report import Report
 from nla.report.study import conduct
 from nla.report.training import curves
+from nla.runs import ranks
 from nla.runs.folder import Run, RunConfig
 
 # Room in a reference decoding for its tags and fixed words, in a tokenizer that spells them out.
@@ -50,6 +51,7 @@ class Config(RunConfig):
 def run(config: Config) -> Report:
     training = set_up(config)
     inputs = {"model": training.model.fingerprint, "text": training.split.digest, "topic list": training.topics.digest}
+    inputs |= ranks.as_input()
     training.require_room(config.folder(inputs), _passages(config) * config.train.window)
     return conduct(config, inputs, lambda folder: _train(config, training, folder))
 
@@ -87,8 +89,7 @@ def _passages(config: Config) -> int:
     return max(FEWEST_DOCUMENTS, math.ceil(_vectors(config) / VECTORS_PER_PASSAGE / 2))
 
 
-def _train(config: Config, training: Training, folder: Run) -> Report:
-    reader, layers, count = training.reader, training.blueprint.layers, _vectors(config)
+def _train(config: Config, training: Training, folder: Run) -> Report | None:
     length = f"train.steps={config.train.steps}" if config.train.steps else f"about {config.train.minutes:g} minutes"
     folder.say(f"{'Resuming' if folder.stage_seconds() else 'Training'} in {folder.folder}, for {length}.")
     folder.say(training.split.summary)
@@ -97,51 +98,62 @@ def _train(config: Config, training: Training, folder: Run) -> Report:
         training.lexicon,
         training.topics,
         folder.scratch / "held_out_text",
-        layers,
+        training.blueprint.layers,
         _passages(config),
     )
     reading = folder.stage("held_out_text", dict)["seconds"]
     examples = training.gather(folder)
     steps = training.warm_start(folder, examples)
-
-    trial = Trial(reader, held_out, examples, main_layer(layers, training.model.depth), count, config.seed)
-    warm = trial.attempt(reader)
-    decoding = folder.stage("warm_evaluation", dict)["seconds"]
-    per_layer, cells = max(16, count // 8), GRID_CELLS_PER_VECTOR * count
-    grid = _example_grid(training, cells)
+    judge = ranks.own(lambda: _Judge(config, training, held_out, examples))
     # What is left to do costs about as much, vector for vector, as the two stages just timed.
-    still_to_do = decoding * (1 + (per_layer * (len(layers) - 1) + 2 * grid.cells) / count) + 3 * reading
+    still_to_do = folder.stage("warm_evaluation", dict)["seconds"] * (judge.load if judge else 0) + 3 * reading
     steps["rl"] = training.reinforce(folder, examples, still_to_do)
-    training.save(folder, examples)
-
+    ranks.own(lambda: training.save(folder, examples))
     folder.say("Evaluating on held-out text.")
-    final: Attempt = trial.attempt(reader)
-    results = trial.scores(warm, final) | {
-        "claims": claims.claims(trial, final.texts),
-        "wording": claims.wording(trial, final.texts),
-        "layer": trial.layer,
-        "vectors": len(trial),
-        "documents": len(trial.documents.unique()),
-        "steps": steps,
-        "tokens": examples.tokens,
-    }
-    tables = {
-        "layers": trial.by_layer(final, per_layer),
-        "decodings": trial.table(final),
-        "grid": grid.decode(samples=GRID_SAMPLES),
-    }
-    folder.stage("evaluation", dict)
-    results |= {"seconds": folder.seconds, "stage_seconds": folder.stage_seconds()}
-    notes = [
-        training.split.summary,
-        f"Trained on {examples.tokens:,} tokens in passages of up to {config.train.window}, for "
-        f"{steps['verbalizer']:,} warm-start steps and {steps['rl']:,} GRPO steps. "
-        f"The run took {folder.seconds / 60:.1f} minutes.",
-    ]
-    report = sections.summarise(f"An NLA for {config.model.name}", results, tables, notes, asdict(config))
-    report.figures += curves(folder.metrics(), sections.CURVES)
-    report.documents = grid.documents()
-    return report
+    return ranks.own(lambda: judge.report(folder, steps) if judge else None)
+
+
+class _Judge:
+    """Tries the warm start at once, and the final weights when it reports."""
+
+    def __init__(self, config: Config, training: Training, held_out: Examples, examples: Examples) -> None:
+        self.config, self.training, self.tokens = config, training, examples.tokens
+        layers, count = training.blueprint.layers, _vectors(config)
+        main = main_layer(layers, training.model.depth)
+        self.trial = Trial(training.reader, held_out, examples, main, count, config.seed)
+        self.warm = self.trial.attempt(training.reader)
+        self.per_layer, self.grid = max(16, count // 8), _example_grid(training, GRID_CELLS_PER_VECTOR * count)
+        self.load = 1 + (self.per_layer * (len(layers) - 1) + 2 * self.grid.cells) / count
+        """The work of the report, over that of the first trial."""
+
+    def report(self, folder: Run, steps: dict[str, int]) -> Report:
+        config, trial, final = self.config, self.trial, self.trial.attempt(self.training.reader)
+        results = trial.scores(self.warm, final) | {
+            "claims": claims.claims(trial, final.texts),
+            "wording": claims.wording(trial, final.texts),
+            "layer": trial.layer,
+            "vectors": len(trial),
+            "documents": len(trial.documents.unique()),
+            "steps": steps,
+            "tokens": self.tokens,
+        }
+        tables = {
+            "layers": trial.by_layer(final, self.per_layer),
+            "decodings": trial.table(final),
+            "grid": self.grid.decode(samples=GRID_SAMPLES),
+        }
+        folder.stage("evaluation", dict)
+        results |= {"seconds": folder.seconds, "stage_seconds": folder.stage_seconds()}
+        notes = [
+            self.training.split.summary,
+            f"Trained on {self.tokens:,} tokens in passages of up to {config.train.window}, for "
+            f"{steps['verbalizer']:,} warm-start steps and {steps['rl']:,} GRPO steps. "
+            f"The run took {folder.seconds / 60:.1f} minutes.",
+        ]
+        report = sections.summarise(f"An NLA for {config.model.name}", results, tables, notes, asdict(config))
+        report.figures += curves(folder.metrics(), sections.CURVES)
+        report.documents = self.grid.documents()
+        return report
 
 
 def _example_grid(training: Training, cells: float) -> Grid:

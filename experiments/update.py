@@ -22,7 +22,8 @@ from nla.learning.priming.anchors import anchors_for
 from nla.learning.priming.gauge import Gauge
 from nla.learning.priming.leaks import leaks
 from nla.learning.supervision import supervise
-from nla.models.model import TUNED_FOLDER, ModelConfig
+from nla.models.loading import TUNED_FOLDER
+from nla.models.model import ModelConfig
 from nla.report.report import Report
 from nla.report.study import conduct
 from nla.report.update import summarise

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
-import torch
 
 from nla.autoencoder.change import dictionary_of
 from nla.autoencoder.effects import read_effects
@@ -26,6 +25,7 @@ from nla.report.report import Report
 from nla.report.study import conduct
 from nla.report.training import curves
 from nla.report.virtual_tokens import add_comparison, add_effects, add_words
+from nla.runs.chance import seeded
 from nla.runs.folder import Run, RunConfig, digest_of
 
 GROUPS = 6
@@ -79,8 +79,7 @@ def run(config: Config) -> Report:
         vectors = filtering.embed(holdout.training[~holdout.new])
         groups = Groups.of(vectors, survey.weights[~holdout.new], count, config.seed)
         respondent = Respondent(model, survey.items, config.tokens.position)
-        with torch.random.fork_rng():
-            torch.manual_seed(config.seed)
+        with seeded(config.seed):
             fresh = Personas(model, survey.items, filtering.factors, groups.centres, config.tokens)
         folder.stage("tokens", lambda: fresh.train(respondent, filtering, practice, folder, config.seed))
         personas, vocabulary = Personas.load(folder.folder, model), Vocabulary(model)

@@ -1,6 +1,7 @@
 """The one error that users are meant to see."""
 
 import os
+import re
 from collections.abc import Collection
 
 
@@ -14,6 +15,11 @@ def first_line(error: BaseException) -> str:
         return os.strerror(error.errno)
     lines = str(error).strip().splitlines()
     return lines[0].strip().rstrip(".") if lines else type(error).__name__
+
+
+def printable(text: str) -> str:
+    """Control characters spelled out, so that no text can move the cursor, recolour or reverse a line."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda match: ascii(match[0])[1:-1], text)
 
 
 def require_choice(name: str, value: object, choices: Collection[object]) -> None:

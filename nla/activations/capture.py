@@ -22,6 +22,8 @@ from nla.models.hooks import Point, by_token, logits_at, read, recording
 from nla.models.model import Model, as_model
 from nla.models.structure import find_site, parse_layer
 from nla.models.tokens import Text, batches, pad
+from nla.runs import ranks
+from nla.runs.files import claimed, require_ours
 from nla.runs.resources import require_disk
 
 CHUNK_BYTES = 2**28
@@ -50,7 +52,9 @@ def capture(
     if plan.skipped:
         warnings.warn(f"{plan.skipped} texts are empty or hold none of the positions, and have no rows.", stacklevel=2)
     if out is not None:
-        return plan.write(Path(out).expanduser(), dtype)
+        require_ours(folder := Path(out).expanduser(), "store.json", "a store")
+        with claimed(folder):
+            return plan.write(folder, dtype)
     owner = TemporaryDirectory(prefix="nla-")
     return plan.write(Path(owner.name), dtype, owner)
 
@@ -113,9 +117,17 @@ class CapturePlan:
         writer = StoreWriter(folder, self.model, self.points, dtype, self.digest)
         self.require_room(folder, writer.dtype.itemsize, writer.header["rows"])
         remaining = islice(cut(self.model, self.texts, self.window, self.positions), writer.done, None)
-        with tqdm(desc="capture", total=self.rows, initial=writer.header["rows"], unit="vector", delay=2) as bar:
-            for chunk in _chunks(remaining, CHUNK_BYTES // writer.row_bytes):
-                writer.append(*read_passages(self.model, chunk, self.points, writer.dtype, bar=bar), len(chunk))
+        shown = {"desc": "capture", "unit": "vector", "delay": 2, "disable": bool(ranks.rank())}
+        with tqdm(total=self.rows, initial=writer.header["rows"], **shown) as bar:
+            chunks = _chunks(remaining, CHUNK_BYTES // writer.row_bytes)
+            while turn := list(islice(chunks, ranks.count())):
+                own = turn[ranks.rank()] if ranks.rank() < len(turn) else None
+                read = (*read_passages(self.model, own, self.points, writer.dtype, bar=bar), len(own)) if own else None
+                for rank in range(len(turn)):
+                    writer.append(read, rank)
+                # Otherwise two chunks would be held while the next is read.
+                del read
+                bar.update(writer.header["rows"] - bar.n)
         return writer.close(owner)
 
 
@@ -141,9 +153,9 @@ def read_passages(
         rows = torch.cat([torch.arange(firsts[row], firsts[row + 1]) for row in batch])
         if expected:
             with recording(model, points) as seen:
-                likeliest[rows] = logits_at(model, ids, mask, where).topk(expected).indices.cpu()
+                likeliest[rows] = logits_at(model, ids, where).topk(expected).indices.cpu()
         else:
-            seen = read(model, ids, mask, points)
+            seen = read(model, ids, points)
         for point in points:
             vectors[point][rows] = by_token(seen[point], ids)[where].to("cpu", dtype)
         if bar is not None:

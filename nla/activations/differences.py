@@ -129,7 +129,7 @@ def output_distance(base: Model, other: Model, passages: Sequence[Passage]) -> f
     distances, known = [], min(len(base.tokenizer), len(other.tokenizer))
     for batch in batches([min(len(passage.ids), OUTPUT_TOKENS) for passage in passages], base.device):
         ids, mask = pad([passages[row].ids[:OUTPUT_TOKENS] for row in batch], base.device)
-        before, after = (logits_at(model, ids, mask, mask.bool()) for model in (base, other))
+        before, after = (logits_at(model, ids, mask.bool()) for model in (base, other))
         known = min(known, before.shape[1], after.shape[1])
         distances += ((after[:, :known] - before[:, :known]).std(-1) / before[:, :known].std(-1)).tolist()
     return float(np.median(distances))

@@ -91,7 +91,7 @@ def snapshot(
     with tqdm(desc="capture", total=len(rows), unit="text", delay=3, leave=False) as bar:
         for batch in batches([len(row) for row in rows], model.device):
             ids, mask = pad([rows[row] for row in batch], model.device)
-            seen = read(model, ids, mask, [("residual", layer) for layer in layers])
+            seen = read(model, ids, [("residual", layer) for layer in layers])
             counted = mask.float()
             counted[:, 0] = mask.sum(1) == 1
             counted /= counted.sum(1, keepdim=True)

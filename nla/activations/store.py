@@ -17,11 +17,17 @@ from torch import Tensor
 
 from nla.errors import NLAError, first_line, require_choice
 from nla.models.hooks import Point
-from nla.models.model import DTYPES, Model
+from nla.models.loading import DTYPES
+from nla.models.model import Model
 from nla.models.structure import parse_layer
-from nla.runs.files import PARTIAL, read_json, replacing, write_json
+from nla.runs import ranks
+from nla.runs.files import read_json, replacing, require_ours, write_json
 
 Rows: TypeAlias = slice | Sequence[int] | np.ndarray | Tensor | pd.Series | pd.Index
+Chunk: TypeAlias = tuple[pd.DataFrame, Mapping[Point, Float[Tensor, "row width"]], int]
+"""An index, its vectors, and the number of passages that they are of."""
+
+REMEDY = "Copy the store again, or delete it and repeat the command."
 
 
 class Activations:
@@ -60,7 +66,10 @@ class Activations:
     @cached_property
     def index(self) -> pd.DataFrame:
         """Each row's document, position in it, offset in its window, token_id and token."""
-        chunks = [pd.read_parquet(_index_path(self.folder, chunk)) for chunk in range(self.header["chunks"])]
+        try:
+            chunks = [pd.read_parquet(_index_path(self.folder, chunk)) for chunk in range(self.header["chunks"])]
+        except (OSError, ValueError) as error:
+            raise NLAError(f"The index of {self.folder} is missing or cut short. {REMEDY}") from error
         return pd.concat(chunks, ignore_index=True)
 
     def vectors(
@@ -101,19 +110,21 @@ class StoreWriter:
             "points": [list(point) for point in points],
             "source": source,
         }
-        if (folder / "store.json").exists():
-            self.header = read_json(folder / "store.json")
-            if any(self.header[name] != value for name, value in identity.items()):
-                raise NLAError(f"{folder} holds another capture, and is left as it is. Choose another out=.")
-        elif folder.exists() and any(not path.name.endswith(PARTIAL) for path in folder.iterdir()):
-            raise NLAError(f"{folder} holds files that are not a store's, and is left as it is. Choose another out=.")
-        else:
-            self.header = {"model": model.name, **identity, "rows": 0, "chunks": 0, "passages": 0, "complete": False}
-            write_json(folder / "store.json", self.header)
-        for point in points:
+        self.header = ranks.once(lambda: self._resume(model.name, identity))
+
+    def _resume(self, model: str, identity: dict[str, Any]) -> dict[str, Any]:
+        require_ours(folder := self.folder, "store.json", "a store")
+        if not (folder / "store.json").exists():
+            fresh = {"rows": 0, "chunks": 0, "passages": 0, "complete": False}
+            write_json(folder / "store.json", {"model": model, **identity, **fresh})
+        header = read_json(folder / "store.json")
+        if any(header[name] != value for name, value in identity.items()):
+            raise NLAError(f"{folder} holds another capture, and is left as it is. Choose another out=.")
+        for point in self.points:
             with _array_path(folder, point).open("ab") as file:
-                file.truncate(min(file.tell(), _array_bytes(self.header)))
-        _require_whole(folder, self.header)
+                file.truncate(min(file.tell(), _array_bytes(header)))
+        _require_whole(folder, header)
+        return header
 
     @property
     def done(self) -> int:
@@ -127,9 +138,14 @@ class StoreWriter:
     def row_bytes(self) -> int:
         return len(self.points) * self.header["width"] * self.dtype.itemsize
 
-    def append(self, index: pd.DataFrame, vectors: Mapping[Point, Float[Tensor, "row width"]], passages: int) -> None:
+    def append(self, chunk: Chunk | None, owner: int = 0) -> bool:
+        """Commit the `owner`'s chunk, and say whether it had one. Every rank calls this for each owner in turn."""
+        before, self.header = self.done, ranks.once(lambda: self._commit(*chunk) if chunk else self.header, owner)
+        return self.done > before
+
+    def _commit(self, index: pd.DataFrame, vectors: Mapping[Point, Tensor], passages: int) -> dict[str, Any]:
         for (site, layer), block in vectors.items():
-            if not (finite := block.isfinite().all(-1)).all():
+            if not (finite := block.sum(-1, dtype=torch.float32).isfinite()).all():
                 row = index.iloc[int(finite.int().argmin())]
                 raise NLAError(
                     f"The {site} at layer {layer} is NaN or infinite at document {row['document']}, position "
@@ -145,9 +161,10 @@ class StoreWriter:
         for name, more in {"rows": len(index), "chunks": 1, "passages": passages}.items():
             self.header[name] += more
         write_json(self.folder / "store.json", self.header)
+        return self.header
 
     def close(self, owner: object = None) -> Activations:
-        write_json(self.folder / "store.json", {**self.header, "complete": True})
+        ranks.own(lambda: write_json(self.folder / "store.json", {**self.header, "complete": True}))
         return Activations(self.folder, owner)
 
 
@@ -167,4 +184,4 @@ def _require_whole(folder: Path, header: Mapping[str, Any]) -> None:
     for point in header["points"]:
         path = _array_path(folder, point)
         if not path.exists() or path.stat().st_size != _array_bytes(header):
-            raise NLAError(f"{path} is missing or cut short. Copy the store again, or capture into a new folder.")
+            raise NLAError(f"{path} is missing or cut short. {REMEDY}")

@@ -13,12 +13,12 @@ from nla.autoencoder.description import Description
 from nla.autoencoder.evaluation import Attempt, Trial
 from nla.autoencoder.geometry import Vectors
 from nla.autoencoder.steering import changes, continue_with, random_like
-from nla.learning.schedule import keyed
 from nla.models.hooks import Point, hooked, logits_at
 from nla.models.scoring import score_ids
 from nla.models.tokens import batches, encode, pad
 from nla.models.writer import Writer
 from nla.probes.bootstrap import Estimate, bootstrap
+from nla.runs.chance import keyed
 
 CHOICES = 10
 CONTINUATION_TOKENS = 8
@@ -170,5 +170,5 @@ def _next_token(trial: Trial, vectors: Vectors) -> Tensor:
             return output.index_put((last,), vectors[batch].to(output))
 
         with hooked(model, [("residual", trial.layer)], swap):
-            found.update(zip(batch, logits_at(model, ids, mask, last).log_softmax(-1).cpu(), strict=True))
+            found.update(zip(batch, logits_at(model, ids, last).log_softmax(-1).cpu(), strict=True))
     return torch.stack([found[row] for row in range(len(contexts))])

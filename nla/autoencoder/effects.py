@@ -3,11 +3,11 @@
 import pandas as pd
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from nla.activations.differences import shift
 from nla.autoencoder.change import dictionary_of
 from nla.autoencoder.reader import NLA
+from nla.autoencoder.steering import random_like
 from nla.learning.opinions.respondent import Respondent, Tokens
 from nla.models.hooks import recording
 from nla.models.tokens import batches
@@ -24,8 +24,7 @@ def read_effects(
     Each has a `control`: a token as far from the usual one, in a random direction.
     """
     generator, model = torch.Generator().manual_seed(seed), respondent.model
-    noise = normalize(torch.randn(tokens.shape, generator=generator), dim=-1).to(tokens)
-    controls = usual + noise * (tokens - usual).norm(dim=-1, keepdim=True)
+    controls = usual + random_like(tokens - usual, seed)
     items = torch.randperm(questions, generator=generator)[:MOST_QUESTIONS].tolist()
     before, rows = _states(respondent, usual[0], items), []
     for number, token in enumerate(torch.cat([tokens, controls])):

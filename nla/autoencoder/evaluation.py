@@ -13,9 +13,9 @@ from nla.autoencoder.description import Description
 from nla.autoencoder.examples import Batch, Examples
 from nla.autoencoder.geometry import Vectors
 from nla.autoencoder.reader import NLA
-from nla.learning.schedule import keyed
 from nla.probes.bootstrap import Estimate
 from nla.probes.variance import fve, fve_gain
+from nla.runs.chance import keyed
 
 FIRST_POSITION = 12
 VECTORS_PER_PASSAGE = 4

@@ -20,6 +20,7 @@ from nla.autoencoder.topics import Topics
 from nla.errors import NLAError
 from nla.learning.schedule import progress_bar
 from nla.models.tokens import opening_ids
+from nla.runs import ranks
 
 Rows = Int[Tensor, " row"]
 
@@ -135,13 +136,22 @@ def collect(
     def taken() -> int:
         return sum(writer.done for writer in writers)
 
+    def due(later: int = 0) -> StoreWriter:
+        return writers[(sum(writer.header["chunks"] for writer in writers) + later) % len(writers)]
+
+    def wanting() -> bool:
+        return ranks.agreed(progress(taken()) < 1) or not all(writer.done for writer in writers)
+
     if not writers[0].header["complete"]:
         with progress_bar(folder.name.replace("_", " "), min(1, progress(taken()))) as bar:
-            while progress(taken()) < 1 or not all(writer.done for writer in writers):
-                writer = writers[sum(writer.header["chunks"] for writer in writers) % len(writers)]
-                if not (fresh := source.round(taken(), size, writer.points, lexicon.slots.expected)):
-                    break
-                writer.append(_label(fresh, lexicon, topics), fresh.vectors, len(fresh.passages))
+            more = wanting()
+            while more:
+                # Each rank makes the round that one process would have made in its turn.
+                first, points = taken() + size * ranks.rank(), due(ranks.rank()).points
+                fresh = source.round(first, size, points, lexicon.slots.expected)
+                chunk = (_label(fresh, lexicon, topics), fresh.vectors, len(fresh.passages)) if fresh else None
+                for rank in range(ranks.count()):
+                    more = more and due().append(chunk, rank) and wanting()
                 committed()
                 bar.update(min(1, progress(taken())) - bar.n)
     if min(writer.header["rows"] for writer in writers) < FEWEST_VECTORS:

@@ -13,8 +13,10 @@ from datasets import Dataset
 from trl import GRPOConfig
 
 from nla.autoencoder.halves import Autoencoder, Lesson
-from nla.learning.schedule import Schedule, keyed, trainable
+from nla.learning.schedule import Schedule, trainable
 from nla.learning.trainer import adam, one_device, train, trainer_settings, unreported
+from nla.runs import ranks
+from nla.runs.chance import drawn, keyed
 
 STEPS_PER_EPOCH = 64
 # Vectors from few layers let the reconstructor stop early, in large batches.
@@ -31,11 +33,11 @@ def reinforce(autoencoder: Autoencoder, lesson: Lesson) -> int:
     parameters = trainable(autoencoder)
     latest: dict[str, Any] = {}
 
-    def roll_out(_prompts: list[str], trainer: Any) -> dict[str, Any]:
+    def roll_out(_prompts: list[str], _trainer: Any) -> dict[str, Any]:
         turn = schedule.step * LAYERS_PER_STEP
         order = keyed(lesson.seed, "layers", turn // len(examples.layers)).permutation(examples.layers)
         among = order.take(range(turn, turn + LAYERS_PER_STEP), mode="wrap").tolist()
-        generator = keyed(lesson.seed, lesson.stage, schedule.step, trainer.accelerator.process_index)
+        generator = drawn(lesson.seed, lesson.stage, schedule.step)
         latest["batch"] = examples.draw(rl.vectors, generator, reserved=True, among=among)
         rollouts = autoencoder.roll_out(latest["batch"], rl.group, rl.temperature)
         return {**vars(rollouts), "logprobs": None}
@@ -67,7 +69,7 @@ def reinforce(autoencoder: Autoencoder, lesson: Lesson) -> int:
             args=one_device(arguments),
             reward_funcs=reconstruction,
             rollout_func=roll_out,
-            train_dataset=Dataset.from_dict({"prompt": [""] * (rl.vectors * STEPS_PER_EPOCH)}),
+            train_dataset=Dataset.from_dict({"prompt": [""] * (rl.vectors * ranks.count() * STEPS_PER_EPOCH)}),
             # TRL sets a pad token on the tokenizer that it is given.
             processing_class=copy.deepcopy(model.tokenizer),
             optimizers=(policy_optimizer, None),

@@ -10,10 +10,10 @@ from nla.activations.snapshots import Snapshot
 from nla.autoencoder.reader import NLA
 from nla.autoencoder.readouts import MentionSweep, Questions, lens_from, read_out, spaced, sweep_mentions
 from nla.errors import require_at_least
-from nla.learning.schedule import keyed
 from nla.models.model import Model
 from nla.models.scoring import first_tokens
 from nla.probes.layerwise import Target
+from nla.runs.chance import keyed
 
 LENS_TOKENS = 8000
 

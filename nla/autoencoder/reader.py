@@ -25,6 +25,7 @@ from nla.errors import NLAError, require_at_least
 from nla.models.model import Model, as_model, fingerprint
 from nla.models.structure import parse_layer
 from nla.models.tokens import Text
+from nla.runs.chance import seeded
 
 Layer = int | str | Sequence[int] | None
 
@@ -102,7 +103,7 @@ class NLA:
             model = Model.load(blueprint.model, dtype, device, blueprint.revision, safetensors_only=careful)
         if model.fingerprint != blueprint.fingerprint:
             raise NLAError(f"The NLA in {run} was trained on other weights than {model.name} has now. Train it again.")
-        with torch.random.fork_rng():
+        with seeded(0):
             trained = blueprint.build(model)
         restore(trained, checkpoint, warm_start)
         return cls(trained, model, blueprint)
@@ -148,10 +149,9 @@ class NLA:
         found: dict[int, Decoding] = {}
         size = max(1, TEXTS_AT_ONCE // max(best_of, search, samples))
         with (
-            torch.random.fork_rng(),
+            seeded(seed),
             tqdm(desc="decode", total=len(vectors), unit="vector", delay=3, leave=False) as bar,
         ):
-            torch.manual_seed(seed)
             # In order of layer, so that a batch stops as early as it can.
             for rows in layers.argsort(stable=True).split(size) if len(vectors) else ():
                 part = vectors[rows.cpu()].to(layers.device)
@@ -170,8 +170,7 @@ class NLA:
     def sample(self, vectors: Any, layer: Layer = None, samples: int = 8, seed: int = 0) -> list[list[str]]:
         """So many texts for each vector, drawn at temperature 1 and not scored."""
         require_at_least(1, samples=samples)
-        with torch.random.fork_rng():
-            torch.manual_seed(seed)
+        with seeded(seed):
             texts = self._write(vectors, layer, samples, 1.0)
         return [texts[first : first + samples] for first in range(0, len(texts), samples)]
 

@@ -16,11 +16,11 @@ from nla.activations.passages import Passage, cut, index_of
 from nla.data import lists
 from nla.data.texts import DataConfig, Texts
 from nla.errors import NLAError
-from nla.learning.schedule import keyed
 from nla.models.hooks import Point, by_token, recording
 from nla.models.model import Model
 from nla.models.sampling import sample
 from nla.models.tokens import encode, opening_ids, pieces, render
+from nla.runs.chance import keyed
 
 HELD_OUT_SHARE = 10
 FEWEST_DOCUMENTS = 10
@@ -163,6 +163,7 @@ class SelfWritten:
         for row, (digest, opening) in enumerate(zip(digests, openings, strict=True)):
             ids = opening[:1] + written[row][:-1]
             keep = [i for i in range(1, self.window) if i >= len(opening) or generator.random() < OPENING_SHARE_KEPT]
+            keep = keep or [self.window - 1]
             passages.append(Passage(digest, 0, ids, pieces(tokenizer, ids), keep))
             where[row, keep] = True
         index = index_of(passages).assign(expected=likeliest[where].tolist())

@@ -13,8 +13,8 @@ from nla.autoencoder.reader import NLA, main_layer
 from nla.errors import NLAError, require_at_least
 from nla.models.hooks import Point, hooked
 from nla.models.model import Model
-from nla.models.sampling import sample
-from nla.models.tokens import batches, encode
+from nla.models.sampling import sample, writing_batches
+from nla.models.tokens import encode
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def changes(reader: NLA, originals: Sequence[str], edits: Sequence[str], vectors
 
 
 def random_like(pushes: Vectors, seed: int) -> Vectors:
-    noise = torch.randn(pushes.shape, generator=torch.Generator().manual_seed(seed))
+    noise = torch.randn(pushes.shape, generator=torch.Generator().manual_seed(seed)).to(pushes)
     return normalize(noise, dim=-1) * pushes.norm(dim=-1, keepdim=True)
 
 
@@ -59,7 +59,7 @@ def continue_with(
 ) -> list[list[int]]:
     """Greedy continuations, each with its push added at the last token of its prompt."""
     written: dict[int, list[int]] = {}
-    for batch in batches([len(prompt) for prompt in prompts], model.device, scale=4):
+    for batch in writing_batches(model, prompts, new_tokens):
         pending = [pushes[batch]]
 
         def push(_point: Point, output: Tensor, pending: list[Tensor] = pending) -> Tensor | None:

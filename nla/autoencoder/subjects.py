@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from nla.activations.differences import require_comparable
 from nla.autoencoder.reader import NLA
 from nla.errors import NLAError
-from nla.models.model import Model, ModelConfig, base_of
+from nla.models.loading import base_of
+from nla.models.model import Model, ModelConfig
 
 
 @dataclass(frozen=True)

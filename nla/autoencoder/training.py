@@ -16,6 +16,7 @@ from nla.autoencoder.sources import Split
 from nla.autoencoder.topics import Topics
 from nla.learning.schedule import Budget, assign, trainable
 from nla.models.model import Model
+from nla.runs import ranks
 from nla.runs.files import read_tensors, write_json, write_tensors
 from nla.runs.folder import Run
 from nla.runs.resources import require_disk, require_memory
@@ -53,7 +54,7 @@ class Training:
         self._kind = "cpu" if model.device.type == "cpu" else "cuda"
         by_steps = config.steps and config.steps * self.autoencoder.pace.tokens
         self.tokens = config.tokens or max(
-            FEWEST_TOKENS, by_steps or int(config.minutes * TOKENS_PER_MINUTE[self._kind])
+            FEWEST_TOKENS, by_steps or int(config.minutes * TOKENS_PER_MINUTE[self._kind] * ranks.count())
         )
         plenty = min(self.tokens, split.tokens or self.tokens) >= FEWEST_TOKENS_TO_SHARD
         count = math.ceil(len(blueprint.layers) / LAYERS_PER_SHARD) if plenty else 1
@@ -73,7 +74,7 @@ class Training:
             folder, stored + 4 * weights - written, "Lower train.minutes or train.tokens, or name fewer layers."
         )
         # A round's vectors, keys and values; the optimizer and the controls; a batch's activations and gradients.
-        round_bytes = self._round * self.config.window * width * (2 * layers + 8 * self.model.depth)
+        round_bytes = self._round * self.config.window * (2 * layers * width + self.model.cache_bytes)
         rows = max(self.config.batch_size, self.config.rl.vectors * self.config.rl.group)
         per_row = 2**18 if self.config.recipe == "compact" else 2**12 * width * self.model.depth
         needed = max(round_bytes, rows * per_row) + 4 * weights + 12 * GEOMETRY_ROWS * width
@@ -135,7 +136,7 @@ class Training:
         """RL until the steps are done, or only `still_to_do` seconds of the run are left."""
         from nla.autoencoder.grpo import reinforce
 
-        write_tensors(run.folder / FOLDER / WARM_START, trainable(self.autoencoder))
+        ranks.own(lambda: write_tensors(run.folder / FOLDER / WARM_START, trainable(self.autoencoder)))
         if not self.config.rl.enabled:
             return 0
         most = math.ceil(self._most_warm_steps(examples) / self.autoencoder.pace.warm_steps)
@@ -154,7 +155,7 @@ class Training:
 
     def _most_warm_steps(self, examples: Examples) -> int:
         """With little text, a run that used all its time would only memorise it."""
-        return max(FEWEST_WARM_STEPS, MOST_PASSES * len(examples) // self.config.batch_size)
+        return max(FEWEST_WARM_STEPS, MOST_PASSES * len(examples) // (self.config.batch_size * ranks.count()))
 
     def _deadline(self, share: float) -> float:
         return 60 * self.config.minutes * (1 - EVALUATION_SHARE) * share
@@ -164,9 +165,11 @@ class Training:
 
         def work_and_save() -> dict[str, int]:
             steps = work()
-            write_tensors(path, changed)
+            ranks.own(lambda: write_tensors(path, changed))
             return {"steps": steps}
 
+        if name in run.stage_seconds() and not run.recall(path, read_tensors):
+            run.forget(name)
         steps = run.stage(name, work_and_save)["steps"]
         assign(changed, read_tensors(path)[0])
         return steps

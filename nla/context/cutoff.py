@@ -16,7 +16,7 @@ from nla.data.quiz import OPTIONS, QUESTIONS, Question, read_quiz
 from nla.data.sheet import Sheet
 from nla.data.world import World
 from nla.errors import NLAError
-from nla.learning.membership import within
+from nla.models.membership import within
 from nla.models.model import Model
 from nla.models.surprise import surprises
 from nla.models.tokens import encode, opening_ids, start_id

@@ -16,17 +16,18 @@ from tqdm.auto import tqdm
 from nla.data.articles import Article, DatedConfig, read_articles
 from nla.data.notes import SUFFIXES, Note, note_of, parse_note
 from nla.data.table import files_in
+from nla.data.workbook import WORKBOOKS
 from nla.errors import NLAError, first_line
 from nla.models.embedder import Embedder
-from nla.models.model import choose_device
-from nla.runs.files import PARTIAL, read_json, replacing, write_json
-from nla.runs.folder import LOCK, digest_of
+from nla.models.loading import choose_device
+from nla.runs.files import LOCK, read_json, replacing, require_ours, write_json
+from nla.runs.folder import digest_of
 
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 SAVE_SECONDS = 60.0
 NOTES_AT_ONCE = 512
 LARGEST_NOTE = 20 * 2**20
-TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
+TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", *WORKBOOKS)
 
 Sources = Mapping[str, tuple[str, Callable[[], Note]]]
 """By each note's name: a digest of its content, and how to read it."""
@@ -87,8 +88,7 @@ class Index:
 
     def update(self, sources: Sources, dense: bool = True) -> list[Entry]:
         """An entry for each source. A passage whose text the index holds anywhere is not embedded again."""
-        if self.folder.is_file() or not (self._is_ours() or (self.folder / "index.json").exists()):
-            raise NLAError(f"{self.folder} holds files that are not an index's, and is left as it is. Set index=.")
+        require_ours(self.folder, "index.json", "an index")
         self.folder.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(self.folder / LOCK):
             held = self._load()
@@ -107,12 +107,6 @@ class Index:
             if changed:
                 self._save(entries)
         return list(entries.values())
-
-    def _is_ours(self) -> bool:
-        return not self.folder.exists() or {path.name for path in self.folder.iterdir()} <= {
-            LOCK,
-            "index.json" + PARTIAL,
-        }
 
     def _embed(self, entries: Mapping[str, Entry], held: Mapping[str, Entry]) -> Iterator[dict[str, Entry]]:
         if not (lacking := [entry for entry in entries.values() if entry.vectors is None]):

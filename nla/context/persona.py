@@ -11,10 +11,10 @@ from tqdm.auto import tqdm
 from nla.context.budget import Budget
 from nla.data.survey import Item, Survey
 from nla.learning.opinions.holdout import Asked
-from nla.learning.schedule import keyed
 from nla.models.embedder import Embedder
 from nla.models.model import Model
 from nla.models.scoring import choose
+from nla.runs.chance import keyed
 from nla.runs.folder import Run
 
 ROWS_AT_ONCE = 128

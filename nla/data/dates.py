@@ -3,7 +3,7 @@
 import calendar
 import re
 from collections.abc import Sequence
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 
 from dateutil import parser
 
@@ -53,6 +53,9 @@ def parse_date(setting: str, value: str | date | None, last: bool = False) -> da
 
 
 def _parse(cell: str, place: str, day_first: bool) -> date:
+    # Unix time, in seconds or milliseconds, from 2001 to 2033. No date that is written out has such digits.
+    if unix := re.fullmatch(r"(1\d{9})(\d{3}|\.\d+)?", cell):
+        return datetime.fromtimestamp(int(unix[1]), UTC).date()
     try:
         found = parser.parse(cell, default=datetime(1, 1, 1), dayfirst=day_first, ignoretz=True).date()
     except (ValueError, OverflowError):

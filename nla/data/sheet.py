@@ -111,7 +111,8 @@ class Sheet:
 
     def numbers(self, column: str) -> np.ndarray:
         """NaN where a cell is empty. The column as a whole shows whether a comma is a decimal mark."""
-        cells = self._compact(column)
+        typed = [row.cells.get(column_key(column)) for row in self.rows]
+        cells = ["" if type(own) is float else cell for own, cell in zip(typed, self._compact(column), strict=True)]
         marks = [mark for mark, sign in DECIMAL.items() if any(map(sign.search, cells))]
         doubtful = next((row for row, cell in zip(self.rows, cells, strict=True) if "," in cell), None)
         if len(marks) != 1 and doubtful:
@@ -119,15 +120,17 @@ class Sheet:
                 f"{doubtful.place}: the comma in {column} may mark decimals or thousands. Write numbers as 1234.5."
             )
         values = []
-        for row, cell, given in zip(self.rows, cells, self.labels(column), strict=True):
+        for row, cell, given in zip(self.rows, cells, typed, strict=True):
             plain = cell.replace(".", "").replace(",", ".") if marks == [","] else cell.replace(",", "")
             value = math.nan if not cell or cell in NO_NUMBER else math.inf
             with suppress(ValueError):
                 value = (
                     float(plain.removesuffix("%")) / (100 if "%" in cell else 1) if NUMBER.fullmatch(cell) else value
                 )
-            if math.isinf(value):
-                raise NLAError(f"{row.place}: {column} holds {given!r:.40}, which is no number. Correct or empty it.")
+            if math.isinf(value := given if type(given) is float else value):
+                raise NLAError(
+                    f"{row.place}: {column} holds {spelled(given)!r:.40}, which is no number. Correct or empty it."
+                )
             values.append(value)
         return np.array(values)
 

@@ -13,13 +13,15 @@ from typing import Any, TextIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from nla.data.workbook import WORKBOOKS, sheets_in
 from nla.errors import NLAError, first_line
 
 PROSE = (".txt", ".text", ".md")
-SUFFIXES = (*PROSE, ".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
+SUFFIXES = (*PROSE, ".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", *WORKBOOKS)
 UNITS = ("line", "paragraph", "file")
 DELIMITERS = ",;\t|"
 HEADER_SEARCH_LINES = 20
+LARGEST_ARRAY = 2**30
 LONGEST_CELL = 2**31 - 1
 
 
@@ -36,11 +38,16 @@ def column_key(name: object) -> str:
 
 
 def read_rows(
-    source: str, wanted: Sequence[str], unit: str | None = None, split: str = "train", subset: str | None = None
+    source: str,
+    wanted: Sequence[str],
+    unit: str | None = None,
+    split: str = "train",
+    subset: str | None = None,
+    sheet: str | None = None,
 ) -> Iterator[Row]:
     """Every row of `source`, blank ones too.
 
-    A CSV's header is the first line that names one of the `wanted` columns, and prose stands under the first of them.
+    A header is the first line that names one of the `wanted` columns, and prose stands under the first of them.
     `unit` says what a row of prose is: by default a line of a single file, or a whole file of a folder.
     """
     path = Path(source).expanduser()
@@ -48,7 +55,7 @@ def read_rows(
         yield from _hub_rows(source, split, subset)
     for file in files_in(path)[0]:
         try:
-            yield from _file_rows(file, wanted, unit or ("file" if path.is_dir() else "line"))
+            yield from _file_rows(file, wanted, unit or ("file" if path.is_dir() else "line"), sheet)
         except UnicodeError as error:
             raise NLAError(f"{file} is not UTF-8 text. Save it as UTF-8.") from error
         except (OSError, pa.ArrowException) as error:
@@ -60,7 +67,7 @@ def files_in(path: Path) -> tuple[list[Path], list[Path]]:
     if not path.is_dir():
         return [path] if path.exists() else [], []
     found = [file for file in sorted(path.rglob("*")) if file.is_file()]
-    visible = [file for file in found if not any(part.startswith(".") for part in file.relative_to(path).parts)]
+    visible = [file for file in found if not any(part.startswith((".", "~$")) for part in file.relative_to(path).parts)]
     return [f for f in visible if f.suffix.lower() in SUFFIXES], [
         f for f in visible if f.suffix.lower() not in SUFFIXES
     ]
@@ -75,11 +82,14 @@ def digest(source: str) -> str:
     return whole.hexdigest()[:16]
 
 
-def _file_rows(path: Path, wanted: Sequence[str], unit: str) -> Iterator[Row]:
+def _file_rows(path: Path, wanted: Sequence[str], unit: str, sheet: str | None) -> Iterator[Row]:
     suffix = path.suffix.lower()
     if suffix == ".parquet":
         records = (record for batch in pq.ParquetFile(path).iter_batches(1024) for record in batch.to_pylist())
         yield from _numbered(str(path), records, wanted)
+        return
+    if suffix in WORKBOOKS:
+        yield from _workbook_rows(path, wanted, sheet)
         return
     if suffix and suffix not in SUFFIXES:
         raise NLAError(f"{path} is of a kind that is not read. Save it as one of {', '.join(SUFFIXES)}.")
@@ -133,6 +143,8 @@ def _json_rows(path: Path, file: TextIO, wanted: Sequence[str]) -> Iterator[Row]
 
     is_array = path.suffix.lower() == ".json" and file.read(4096).lstrip().startswith("[")
     file.seek(0)
+    if is_array and path.stat().st_size > LARGEST_ARRAY:
+        raise NLAError(f"{path} is one JSON array of more than {LARGEST_ARRAY >> 30} GiB. Save it as JSONL.")
     if is_array:
         yield from _numbered(str(path), parse(file.read(), 1), wanted)
         return
@@ -146,11 +158,7 @@ def _csv_rows(path: Path, file: TextIO, wanted: Sequence[str]) -> Iterator[Row]:
     if not "".join(top).strip():
         return
     if not (found := _find_header(top, DELIMITERS if path.suffix.lower() == ".csv" else "\t", wanted)):
-        beginning = f"{top[0].strip()!r:.80}"
-        raise NLAError(
-            f"{path} has no column {' or '.join(wanted)}; it begins {beginning}. "
-            "Rename one, or set data.column= or --column."
-        )
+        raise _no_column(path, wanted, top[0])
     skipped, delimiter, names = found
     _require_distinct(str(path), names, wanted)
     file.seek(0)
@@ -176,15 +184,43 @@ def _csv_rows(path: Path, file: TextIO, wanted: Sequence[str]) -> Iterator[Row]:
 def _find_header(lines: Sequence[str], delimiters: str, wanted: Sequence[str]) -> tuple[int, str, list[str]] | None:
     """The number of title lines, the delimiter and the column names."""
     for delimiter in delimiters:
-        widest = 0
-        for skipped, line in enumerate(lines):
-            names = [column_key(cell) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
-            filled = sum(map(bool, names))
-            # Below a line as full as itself, a line is data that happens to hold the word.
-            if set(wanted) & set(names) and widest < max(2, filled):
-                return skipped, delimiter, names
-            widest = max(widest, filled)
+        rows = (next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in lines)
+        if found := _header(rows, wanted):
+            return found[0], delimiter, found[1]
     return None
+
+
+def _header(rows: Iterable[Sequence[Any]], wanted: Sequence[str]) -> tuple[int, list[str]] | None:
+    widest = 0
+    for skipped, row in enumerate(islice(rows, HEADER_SEARCH_LINES)):
+        names = list(map(column_key, row))
+        filled = sum(map(bool, names))
+        # Below a line as full as itself, a line is data that happens to hold the word.
+        if set(wanted) & set(names) and widest < max(2, filled):
+            return skipped, names
+        widest = max(widest, filled)
+    return None
+
+
+def _workbook_rows(path: Path, wanted: Sequence[str], sheet: str | None) -> Iterator[Row]:
+    sheets = dict(sheets_in(path, sheet))
+    headed = {name: found for name, rows in sheets.items() if (found := _header(rows, wanted))}
+    if sheets and not headed:
+        raise _no_column(path, wanted, ", ".join(str(cell) for cell in next(iter(sheets.values()))[0]))
+    if len(headed) > 1:
+        raise NLAError(f"{path} has such a table on the sheets {', '.join(headed)}. Name one with data.sheet=.")
+    for name, (skipped, names) in headed.items():
+        _require_distinct(str(path), names, wanted)
+        for number, cells in enumerate(sheets[name][skipped + 1 :], skipped + 2):
+            filled = any(str(cell).strip() for cell in cells)
+            yield Row(f"{path}, sheet {name}, row {number}", dict(zip(names, cells, strict=True)) if filled else {})
+
+
+def _no_column(path: Path, wanted: Sequence[str], beginning: str) -> NLAError:
+    return NLAError(
+        f"{path} has no column {' or '.join(wanted[:8])}; it begins {beginning.strip()!r:.80}. "
+        "Rename one, or set data.column= or --column."
+    )
 
 
 def _hub_rows(name: str, split: str, subset: str | None) -> Iterator[Row]:

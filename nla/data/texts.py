@@ -18,7 +18,7 @@ Record = TypeVar("Record")
 @dataclass
 class DataConfig:
     path: str | None = None
-    """A text, JSONL, CSV or Parquet file, a folder of them, or a Hub dataset. Without it the model writes its own."""
+    """A text, JSONL, CSV, Excel or Parquet file, a folder of them, or a Hub dataset."""
     column: str | None = None
     """The column of texts or chats. By default `text`, or else `messages`."""
     unit: str | None = None
@@ -26,6 +26,8 @@ class DataConfig:
     split: str = "train"
     subset: str | None = None
     """A Hub dataset's split and configuration."""
+    sheet: str | None = None
+    """A workbook's sheet, where several have the columns."""
     max_rows: int | None = None
     """Read no more than this many rows."""
 
@@ -55,7 +57,7 @@ class Records(ABC, Generic[Record]):
     def __iter__(self) -> Iterator[Record]:
         config = self.config
         self.rows = self.empty = 0
-        for row in read_rows(self.path, self.columns, config.unit, config.split, config.subset):
+        for row in read_rows(self.path, self.columns, config.unit, config.split, config.subset, config.sheet):
             if self.rows == config.max_rows:
                 self.stopped_early = True
                 break

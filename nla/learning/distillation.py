@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import kl_div, one_hot
 
-from nla.learning.schedule import keyed
 from nla.learning.supervision import IGNORED, Supervised, predicting
 from nla.models.hooks import logits_at
 from nla.models.model import Model
 from nla.models.passes import gathered
 from nla.models.scoring import Scorer, log_probabilities
+from nla.runs.chance import keyed
 
 KEPT_BYTES = 2**30
 
@@ -31,7 +31,7 @@ class Matching:
 
     def __call__(self, student: Model, batch: dict[str, Tensor]) -> Tensor:
         ids, mask, where = batch["input_ids"], batch["attention_mask"], predicting(batch["labels"])
-        logs = (logits_at(student, ids, mask, where) / self.temperature).log_softmax(-1)
+        logs = (logits_at(student, ids, where) / self.temperature).log_softmax(-1)
         rows = [tuple(row[own.bool()].tolist()) for row, own in zip(ids, mask, strict=True)]
         wanted = {
             row[:-1]: own.nonzero()[:, 0].tolist()

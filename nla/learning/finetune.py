@@ -2,6 +2,7 @@
 
 import copy
 import math
+import shutil
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -13,20 +14,22 @@ from torch import Tensor
 
 from nla.data.examples import as_example
 from nla.errors import NLAError, require_at_least, require_choice
+from nla.learning.order import step_rows
 from nla.learning.priming.anchors import anchored_loss, anchors_for
-from nla.learning.schedule import Budget, Schedule, keyed, trainable
+from nla.learning.schedule import Budget, Schedule, trainable
 from nla.learning.supervision import LOSSES, Supervised, collate, supervise
 from nla.learning.topk import ignore_largest, require_share
-from nla.models.copies import shortened, twin
+from nla.models.copies import adapted, shortened, twin
 from nla.models.model import Model, as_model
+from nla.runs import ranks
+from nla.runs.chance import seeded
+from nla.runs.files import filling, require_empty
 from nla.runs.folder import Run, passing_run
-from nla.runs.resources import require_memory
+from nla.runs.resources import require_disk, require_memory
 
 Loss = Callable[[Model, dict[str, Tensor]], Tensor]
 
 RATES = {"lora": 1e-3, "full": 1e-4}
-# Rows are sorted by length within so many batches, which saves most of the padding and keeps the order random.
-SORTED_BATCHES = 16
 TIMED_TURNS, TIMED_STEPS = 3, 5
 
 
@@ -87,9 +90,11 @@ def finetune(
     if isinstance(examples, str):
         raise NLAError("finetune takes a list of examples. For a file, use `nla run experiment=finetune data.path=`.")
     folder = None if out is None else Path(out).expanduser()
-    if folder and folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise NLAError(f"{folder} is not an empty folder, and is left as it is. Choose another out=.")
+    if folder:
+        require_empty(folder)
     model, config = as_model(model), TuneConfig(**settings)
+    if folder and config.method == "full":
+        require_disk(folder, 4 * model.module.num_parameters(), "Choose another out=, or train an adapter.")
     rows = supervise(model, [as_example(*each) for each in enumerate(examples)], config.loss, config.window)
     with passing_run() as run:
         tuned = tune(model, rows, config, run, seed)
@@ -110,8 +115,7 @@ def tune(
     from nla.learning.trainer import adam
 
     require_room(model, rows, config)
-    with torch.random.fork_rng():
-        torch.manual_seed(seed)
+    with seeded(seed):
         student = _student(model, config)
         parameters, steps = trainable(student.module), config.total_steps(len(rows))
         rate = RATES[config.method] if config.learning_rate is None else config.learning_rate
@@ -121,13 +125,14 @@ def tune(
         anchors = anchors_for(model, config.anchor, rows) if config.anchor else {}
         schedule.restore()
         if schedule.remaining > 0:
-            order = _order([len(row.ids) for row in rows], steps, config.batch_size, seed)[schedule.step :]
+            order = step_rows([len(row.ids) for row in rows], steps, config.batch_size, seed)[schedule.step :]
+            own = loss or (lambda trained, batch: anchored_loss(anchors, schedule.step, trained, batch))
             train_on(
                 model,
                 student,
                 order,
-                lambda numbers: collate([rows[number] for number in numbers], torch.device("cpu")),
-                loss or (lambda trained, batch: anchored_loss(anchors, schedule.step, trained, batch)),
+                lambda numbers: _share([rows[number] for number in numbers]),
+                lambda trained, batch: batch.pop("weight") * own(trained, batch),
                 schedule,
             )
     ignore_largest({name: parameters[name] for name in starts}, starts, config.ignore_topk)
@@ -150,7 +155,10 @@ def tune_once(
     fresh = []
 
     def work() -> dict[str, Any]:
-        fresh.append(save(tune(model, rows, config, run, seed, stage, loss), folder))
+        tuned = tune(model, rows, config, run, seed, stage, loss)
+        # An attempt may have been killed after it saved.
+        ranks.own(lambda: shutil.rmtree(folder, ignore_errors=True))
+        fresh.append(ranks.own(lambda: save(tuned, folder)) or tuned)
         return {}
 
     run.stage(stage, work)
@@ -180,12 +188,12 @@ def step_seconds(model: Model, rows: Sequence[Supervised], configs: Sequence[Tun
 def save(tuned: Model, folder: Path) -> Model:
     """Write an adapter, or a whole model, with the tokenizer. Any Hugging Face tool opens it."""
     # Left to decide, PEFT asks the Hub whether the vocabulary has grown.
-    tuned.module.save_pretrained(
-        folder, **{"save_embedding_layers": False} if hasattr(tuned.module, "peft_config") else {}
-    )
-    tuned.tokenizer.save_pretrained(folder)
-    # PEFT's model card is an empty form.
-    (folder / "README.md").unlink(missing_ok=True)
+    options = {"save_embedding_layers": False} if hasattr(tuned.module, "peft_config") else {}
+    with filling(folder) as scratch:
+        tuned.module.save_pretrained(scratch, **options)
+        tuned.tokenizer.save_pretrained(scratch)
+        # PEFT's model card is an empty form.
+        (scratch / "README.md").unlink(missing_ok=True)
     return Model(tuned.module, tuned.tokenizer, str(folder.resolve()))
 
 
@@ -194,39 +202,22 @@ def require_room(model: Model, rows: Sequence[Supervised], config: TuneConfig) -
     weights = 16 * sum(weight.numel() for weight in model.module.parameters()) * (config.method == "full")
     longest = max(len(row.ids) for row in rows) * depth * model.width * 100
     logits = max(sum(row.taught) for row in rows) * model.config.vocab_size * 12
-    needed = weights + min(config.batch_size, len(rows)) * (longest + logits)
+    needed = weights + math.ceil(min(config.batch_size, len(rows)) / ranks.count()) * (longest + logits)
     require_memory(model.device, needed, "Lower the batch size or the window, or train an adapter.")
 
 
-def _student(model: Model, config: TuneConfig) -> Model:
-    from peft import LoraConfig, get_peft_model
+def _share(rows: Sequence[Supervised]) -> dict[str, Tensor]:
+    """This rank's rows of a step, with the `weight` that makes the mean of the ranks' losses the whole batch's."""
+    own = rows[ranks.rank() :: ranks.count()]
+    weight = ranks.count() * sum(sum(row.taught) for row in own) / sum(sum(row.taught) for row in rows)
+    return collate(own or rows[:1], torch.device("cpu")) | {"weight": torch.tensor(weight)}
 
-    module = (shortened(model, model.layers(config.keep_layers)) if config.keep_layers else twin(model)).module
+
+def _student(model: Model, config: TuneConfig) -> Model:
+    own = shortened(model, model.layers(config.keep_layers)) if config.keep_layers else twin(model)
     if config.method == "full":
         # Small updates are lost in bfloat16 weights. The products still run in it.
-        module = copy.deepcopy(module).float().requires_grad_(True)
+        module = copy.deepcopy(own.module).float().requires_grad_(True)
     else:
-        transposed = any(type(part).__name__ == "Conv1D" for part in module.modules())
-        lora = LoraConfig(
-            task_type="CAUSAL_LM",
-            r=config.rank,
-            lora_alpha=2 * config.rank,
-            target_modules="all-linear",
-            fan_in_fan_out=transposed,
-        )
-        module.name_or_path = model.name
-        module = get_peft_model(module, lora, revision=model.revision)
+        module = adapted(own, config.rank)
     return Model(module, model.tokenizer, f"{model.name}, fine-tuned")
-
-
-def _order(lengths: Sequence[int], steps: int, size: int, seed: int) -> list[list[int]]:
-    """The rows of each step. Every row comes once before any comes again."""
-    order: list[list[int]] = []
-    while len(order) < steps:
-        generator = keyed(seed, "order", len(order))
-        shuffled = generator.permutation(len(lengths))[: (steps - len(order)) * size]
-        for pool in np.split(shuffled, range(size * SORTED_BATCHES, len(shuffled), size * SORTED_BATCHES)):
-            by_length = sorted(pool.tolist(), key=lengths.__getitem__)
-            starts = generator.permutation(range(0, len(pool), size))
-            order += [by_length[start : start + size] for start in starts]
-    return order

@@ -10,11 +10,11 @@ from scipy.special import softmax
 from nla.data.forecasts import Forecast
 from nla.errors import NLAError, require_at_least
 from nla.learning.finetune import TuneConfig, tune_once
-from nla.learning.schedule import keyed
 from nla.learning.supervision import Supervised, supervise
 from nla.models.model import Model
 from nla.models.scoring import Scorer, encode_options, score_each
 from nla.probes.forecasts import Probabilities, padded
+from nla.runs.chance import keyed
 from nla.runs.folder import Run
 
 

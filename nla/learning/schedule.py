@@ -6,17 +6,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 from tqdm.auto import tqdm
 from transformers import TrainerCallback
 
 from nla.errors import NLAError
+from nla.runs import ranks
+from nla.runs.chance import drawn
 from nla.runs.files import read_tensors, write_tensors
 from nla.runs.folder import Run
 
 CHECKPOINT_SECONDS = 30.0
+# A checkpoint that takes longer is written less often, in proportion.
+USUAL_SAVE_SECONDS = 3.0
 WARM_UP = 0.03
 MOST_STEPS = 10**7
 
@@ -33,17 +36,13 @@ class Budget:
         """The share that is spent, from 0 to 1."""
         if self.steps is not None:
             return min(1.0, step / self.steps)
-        return min(1.0, max(step / self.most, (now - began) / max(self.deadline - began, 1e-9)))
+        return ranks.agreed(min(1.0, max(step / self.most, (now - began) / max(self.deadline - began, 1e-9))))
 
 
 def progress_bar(name: str, done: float = 0.0) -> tqdm:
     layout = "{desc:<14}{percentage:3.0f}%|{bar}| {elapsed} spent, {remaining} left{postfix}"
-    return tqdm(desc=name, total=1.0, initial=done, bar_format=layout, mininterval=1.0, smoothing=0)
-
-
-def keyed(*key: int | str) -> np.random.Generator:
-    """A generator that depends on its key alone, so that a resumed run draws what an unbroken one would."""
-    return np.random.default_rng([part if isinstance(part, int) else int.from_bytes(part.encode()) for part in key])
+    quiet = bool(ranks.rank())
+    return tqdm(desc=name, total=1.0, initial=done, bar_format=layout, mininterval=1.0, smoothing=0, disable=quiet)
 
 
 def trainable(module: nn.Module) -> dict[str, nn.Parameter]:
@@ -81,8 +80,8 @@ class Schedule(TrainerCallback):
         self._path = run.scratch / f"{stage}.safetensors"
 
     def restore(self) -> None:
-        if self._path.exists():
-            self._load()
+        if saved := self.run.recall(self._path, read_tensors):
+            self._load(*saved)
         self.run.rewind(self.stage, self.step)
 
     @property
@@ -95,10 +94,11 @@ class Schedule(TrainerCallback):
         return self.budget.progress(self.step, self._began, self.run.seconds)
 
     def on_train_begin(self, *_: Any, **__: Any) -> None:
-        self._saved, self._bar = time.monotonic(), progress_bar(self.stage.replace("_", " "), self.progress)
+        self._due = time.monotonic() + CHECKPOINT_SECONDS
+        self._bar = progress_bar(self.stage.replace("_", " "), self.progress)
 
-    def on_step_begin(self, args: Any, *_: Any, **__: Any) -> None:
-        torch.manual_seed(keyed(self.seed, self.stage, self.step, args.process_index).integers(2**62))
+    def on_step_begin(self, *_: Any, **__: Any) -> None:
+        torch.manual_seed(drawn(self.seed, self.stage, self.step).integers(2**62))
         done = self.progress
         for group, peak in self._rates:
             group["lr"] = peak * min(0.1 + done / WARM_UP, 1 - done)
@@ -109,7 +109,6 @@ class Schedule(TrainerCallback):
             return
         self.step += 1
         if not math.isfinite(logs["loss"] + logs["grad_norm"]):
-            self._bar.close()
             raise NLAError(f"The {self.stage} loss is NaN at step {self.step}. Lower its learning rate, in a new out=.")
         metrics = {name: float(logs[key]) for key, name in self.logged.items() if logs.get(key) is not None}
         self.run.log(self.stage, self.step, metrics)
@@ -117,11 +116,14 @@ class Schedule(TrainerCallback):
         self._bar.set_postfix({"step": self.step, **metrics}, refresh=False)
         self._bar.update(done - self._bar.n)
         control.should_training_stop |= done >= 1
-        if time.monotonic() - self._saved >= CHECKPOINT_SECONDS:
-            self._save()
+        if ranks.agreed(time.monotonic() >= self._due):
+            began = time.monotonic()
+            ranks.own(self._save)
+            self._due = (now := time.monotonic()) + CHECKPOINT_SECONDS * max(1, (now - began) / USUAL_SAVE_SECONDS)
 
-    def on_train_end(self, *_: Any, **__: Any) -> None:
-        self._bar.close()
+    def close(self) -> None:
+        if hasattr(self, "_bar"):
+            self._bar.close()
 
     def _save(self) -> None:
         tensors: dict[str, torch.Tensor] = dict(self.parameters)
@@ -130,10 +132,8 @@ class Schedule(TrainerCallback):
                 tensors |= {f"optimizer/{number}/{index}/{name}": value for name, value in state.items()}
         write_tensors(self._path, tensors, {"step": self.step, "began": self._began})
         self.run.mark_progress()
-        self._saved = time.monotonic()
 
-    def _load(self) -> None:
-        tensors, notes = read_tensors(self._path)
+    def _load(self, tensors: dict[str, torch.Tensor], notes: dict[str, Any]) -> None:
         assign(self.parameters, tensors)
         self.step, self._began = notes["step"], notes["began"]
         for key, value in tensors.items():

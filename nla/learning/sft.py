@@ -7,9 +7,11 @@ from typing import Any
 from datasets import Dataset
 from torch import Tensor
 from trl import SFTConfig, SFTTrainer
+from trl.models.utils import _ForwardRedirection
 
 from nla.learning.trainer import Driver, one_device, train, trainer_settings, unreported
 from nla.models.model import Model
+from nla.runs import ranks
 
 
 def train_on(
@@ -21,13 +23,19 @@ def train_on(
     schedule: Driver,
     clip: float = 1.0,
 ) -> None:
-    """One step for each item of `order`. `base` sets the device and the precision. `clip` is the gradient's limit."""
+    """One step for each item of `order`, which every rank is given whole.
+
+    `base` sets the device and the precision. `clip` is the gradient's limit.
+    """
 
     class Trainer(SFTTrainer):
         # Without Triton, TRL's own loss applies the head at every position, prompts and padding included.
-        def compute_loss(self, _model: Any, inputs: dict[str, Tensor], *_: Any, **__: Any) -> Tensor:
+        def compute_loss(self, model: Any, inputs: dict[str, Tensor], *_: Any, **__: Any) -> Tensor:
             with self.accelerator.autocast():
-                return loss(student, inputs)
+                if model is student.module:
+                    return loss(student, inputs)
+                # The ranks share their gradients only for what is computed inside their wrapper.
+                return _ForwardRedirection()(model, student.module, loss, student, inputs)
 
         # Where nothing is clipped, the stock one reads and rewrites every gradient, only to log the norm.
         def _get_grad_norm(self, _model: Any, grad_norm: Any = None) -> Any:
@@ -51,7 +59,7 @@ def train_on(
                 student.module,
                 one_device(arguments),
                 data_collator=lambda steps: batch_of(steps[0]["rows"]),
-                train_dataset=Dataset.from_dict({"rows": order}),
+                train_dataset=Dataset.from_dict({"rows": [rows for rows in order for _ in range(ranks.count())]}),
                 processing_class=copy.deepcopy(student.tokenizer),
                 optimizers=(schedule.optimizers[0], None),
                 callbacks=[schedule],

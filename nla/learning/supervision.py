@@ -72,7 +72,7 @@ def predicting(labels: Int[Tensor, "row token"]) -> Bool[Tensor, "row token"]:
 
 def token_losses(model: Model, batch: dict[str, Tensor]) -> Float[Tensor, " taught"]:
     labels = batch["labels"]
-    logits = logits_at(model, batch["input_ids"], batch["attention_mask"], predicting(labels))
+    logits = logits_at(model, batch["input_ids"], predicting(labels))
     return cross_entropy(logits, labels[labels != IGNORED], reduction="none")
 
 

@@ -1,6 +1,7 @@
 """The one trainer set-up. transformers' and TRL's trainers run the loops, and a Schedule drives them."""
 
 import gc
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
@@ -13,6 +14,7 @@ from transformers import PrinterCallback, Trainer, TrainingArguments
 from nla.errors import NLAError
 from nla.learning.schedule import Schedule
 from nla.models.model import Model
+from nla.runs import ranks
 from nla.runs.folder import Run
 
 
@@ -33,7 +35,7 @@ class Driver(Protocol):
 
 def trainer_settings(model: Model, schedule: Driver) -> dict[str, Any]:
     """Arguments for any trainer. Saving, logging and the rate are the schedule's."""
-    if model.device.index:
+    if model.device.index and ranks.count() == 1:
         raise NLAError(f"Training uses the first visible GPU. Set CUDA_VISIBLE_DEVICES={model.device.index} instead.")
     return {
         "output_dir": str(schedule.run.scratch),
@@ -50,6 +52,9 @@ def trainer_settings(model: Model, schedule: Driver) -> dict[str, Any]:
         "disable_tqdm": True,
         "dataloader_pin_memory": False,
         "remove_unused_columns": False,
+        # This also keeps the gradients' buckets as they are, and so the order of their sums after a resume.
+        "ddp_find_unused_parameters": True,
+        "ddp_broadcast_buffers": False,
     }
 
 
@@ -74,9 +79,14 @@ def train(trainer: Any) -> None:
     # A trainer collects garbage as it starts, which walks every object of every imported library.
     gc.freeze()
     try:
-        trainer.train()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "find_unused_parameters")
+            trainer.train()
     finally:
         gc.unfreeze()
+        # After an error the trainer tells no callback, and a bar would be drawn below the message.
+        for schedule in (each for each in trainer.callback_handler.callbacks if isinstance(each, Schedule)):
+            schedule.close()
         trainer.accelerator.unwrap_model(trainer.model, keep_fp32_wrapper=False).eval()
 
 
@@ -88,10 +98,10 @@ def minimise(model: Model, module: nn.Module, loss_at: Callable[[int], Tensor], 
             **trainer_settings(model, schedule), per_device_train_batch_size=1, train_sampling_strategy="sequential"
         )
         trainer = Trainer(
-            _Objective(module, loss_at),
+            _Objective(module, lambda: loss_at(schedule.step)),
             one_device(arguments),
-            data_collator=lambda steps: {"step": steps[0]},
-            train_dataset=range(schedule.step, schedule.step + schedule.remaining),
+            data_collator=lambda turns: {"turn": turns[0]},
+            train_dataset=range(schedule.remaining * ranks.count()),
             optimizers=(schedule.optimizers[0], None),
             callbacks=[schedule],
         )
@@ -100,9 +110,9 @@ def minimise(model: Model, module: nn.Module, loss_at: Callable[[int], Tensor], 
 
 
 class _Objective(nn.Module):
-    def __init__(self, module: nn.Module, loss_at: Callable[[int], Tensor]) -> None:
+    def __init__(self, module: nn.Module, loss: Callable[[], Tensor]) -> None:
         super().__init__()
-        self.trained, self.loss_at = module, loss_at
+        self.trained, self.loss = module, loss
 
-    def forward(self, step: int) -> dict[str, Tensor]:
-        return {"loss": self.loss_at(step)}
+    def forward(self, turn: int) -> dict[str, Tensor]:
+        return {"loss": self.loss()}

@@ -9,10 +9,11 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn.functional import kl_div
 
-from nla.learning.schedule import Budget, Schedule, keyed, trainable
+from nla.learning.schedule import Budget, Schedule, trainable
 from nla.models.lenses import unembed
 from nla.models.model import Model
 from nla.probes.linear import PENALTIES, Ridge
+from nla.runs.chance import keyed
 from nla.runs.folder import passing_run
 
 TOKENS_PER_STEP = 24

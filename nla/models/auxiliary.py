@@ -129,4 +129,5 @@ class _Follower:
         self._mask, self._rows, self._numbers = torch.cat([standing, fresh], dim=1), list(rows), list(numbers)
         places = (self._mask.cumsum(1) - 1).clamp_(min=0)[:, -ids.shape[1] :]
         last = torch.arange(ids.shape[1], device=model.device).expand_as(ids) == ids.shape[1] - 1
-        return logits_at(model, ids, self._mask, last, position_ids=places, past_key_values=self._cache, use_cache=True)
+        held = {"attention_mask": self._mask, "position_ids": places, "past_key_values": self._cache, "use_cache": True}
+        return logits_at(model, ids, last, **held)

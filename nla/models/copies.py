@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from transformers.pytorch_utils import Conv1D
 
 from nla.models.model import Model
 
@@ -19,6 +20,24 @@ def twin(model: Model) -> Model:
         # A second adapter cannot go on top of the first, and merging writes to the weights.
         return Model(copy.deepcopy(model.module).merge_and_unload(), model.tokenizer, model.name, model.revision)
     return Model(copy.deepcopy(model.module, shared), model.tokenizer, model.name, model.revision)
+
+
+def adapted(model: Model, rank: int, depth: int | None = None) -> nn.Module:
+    """Put LoRA on a twin, in place: on every linear layer but the head, or on those of the first `depth` blocks."""
+    from peft import LoraConfig, get_peft_model
+
+    linear = {part for part in model.blocks[:depth].modules() if isinstance(part, nn.Linear | Conv1D)}
+    config = LoraConfig(
+        task_type="CAUSAL_LM",
+        r=rank,
+        lora_alpha=2 * rank,
+        target_modules=[name for name, part in model.module.named_modules() if part in linear]
+        if depth
+        else "all-linear",
+        fan_in_fan_out=any(isinstance(part, Conv1D) for part in linear),
+    )
+    model.module.name_or_path = model.name
+    return get_peft_model(model.module, config, revision=model.revision).eval()
 
 
 def precise(model: Model) -> Model:

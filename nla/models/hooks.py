@@ -29,6 +29,7 @@ def hooked(model: Model, points: Sequence[Point], visit: Callable[[Point, Tensor
             edited = visit(point, output[0] if is_tuple else output)
             return (edited, *output[1:]) if is_tuple and edited is not None else edited
 
+        vars(hook).update(vars(visit))
         return hook
 
     with ExitStack() as stack:
@@ -48,16 +49,23 @@ def recording(model: Model, points: Sequence[Point], stop: bool = False) -> Iter
         if stop and len(seen) == len(points):
             raise _Enough
 
+    vars(keep)["records"] = True
     with hooked(model, points, keep), suppress(_Enough):
         yield seen
 
 
+def only_recorded(model: Model) -> bool:
+    """Whether the model has no hooks but `recording`'s, whose tensors a replayed pass fills again."""
+    hooks = (each for part in model.module.modules() for each in (part._forward_hooks, part._forward_pre_hooks))
+    return all(getattr(hook, "records", False) for each in hooks for hook in each.values())
+
+
 def read(
-    model: Model, ids: Int[Tensor, "row token"], mask: Int[Tensor, "row token"], points: Sequence[Point]
+    model: Model, ids: Int[Tensor, "row token"], points: Sequence[Point]
 ) -> dict[Point, Float[Tensor, "row token width"]]:
     """The activations of a right-padded batch. Nothing past the last point is computed."""
     with recording(model, points, stop=True) as seen:
-        model.module(input_ids=ids, attention_mask=mask, use_cache=False)
+        model.module(input_ids=ids, **_unmasked(ids))
     return {point: by_token(output, ids) for point, output in seen.items()}
 
 
@@ -67,9 +75,9 @@ def by_token(output: Tensor, ids: Int[Tensor, "row token"]) -> Float[Tensor, "ro
 
 
 def logits_at(
-    model: Model, ids: Int[Tensor, "row token"], mask: Int[Tensor, "row token"] | None, where: Tensor, **more: Any
+    model: Model, ids: Int[Tensor, "row token"], where: Tensor, **more: Any
 ) -> Float[Tensor, "chosen vocabulary"]:
-    """Logits at the positions where `where` is true, with the head applied nowhere else.
+    """Logits of a right-padded batch where `where` is true, with the head applied nowhere else.
 
     The model's own forward pass runs, so whatever it does after the head, such as capping, still happens.
     """
@@ -78,5 +86,10 @@ def logits_at(
         return (by_token(inputs[0], ids)[where][None],)
 
     with model.module.get_output_embeddings().register_forward_pre_hook(choose):
-        output = model.module(input_ids=ids, attention_mask=mask, **{"use_cache": False} | more)
+        output = model.module(input_ids=ids, **_unmasked(ids) | more)
     return output.logits[0].to(torch.float32)
+
+
+def _unmasked(ids: Tensor) -> dict[str, Any]:
+    """No token sees the padding to its right, and with nothing masked the attention takes its fastest kernel."""
+    return {"attention_mask": torch.ones_like(ids), "use_cache": False}

@@ -42,7 +42,7 @@ def patchscope(
 
 
 def _patched(model: Model, prompt: list[int], vectors: Tensor, layers: Sequence[int]) -> Tensor:
-    ids, mask = pad([prompt] * len(vectors), model.device)
+    ids = pad([prompt] * len(vectors), model.device)[0]
     directions = torch.nn.functional.normalize(vectors, dim=-1).to(model.device)
 
     def patch(point: Point, output: Tensor) -> Tensor:
@@ -52,4 +52,4 @@ def _patched(model: Model, prompt: list[int], vectors: Tensor, layers: Sequence[
 
     last = torch.arange(len(prompt), device=model.device).expand_as(ids) == len(prompt) - 1
     with hooked(model, [("residual", layer) for layer in set(layers)], patch):
-        return logits_at(model, ids, mask, last).log_softmax(-1)
+        return logits_at(model, ids, last).log_softmax(-1)

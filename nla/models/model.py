@@ -1,29 +1,33 @@
 """A causal language model with its tokenizer."""
 
 import hashlib
-import json
 import re
 import sys
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import try_to_load_from_cache
 from torch import nn
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
-from transformers.utils import find_adapter_config_file
+from transformers import AutoConfig
 
-from nla.errors import NLAError, first_line, require_choice
+from nla.errors import NLAError, first_line
+from nla.models.hub import located, snapshot
+from nla.models.loading import (
+    base_beside,
+    base_of,
+    choose_device,
+    choose_dtype,
+    load_tokenizer,
+    load_weights,
+    model_folder,
+    require_loadable,
+)
 from nla.models.structure import find_blocks, parse_layer
-from nla.runs.resources import require_memory
 
-DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 SAMPLED_WEIGHTS = 4096
-TUNED_FOLDER = "model"
 
 
 @dataclass
@@ -43,12 +47,13 @@ class ModelConfig:
 
     def tokenizing(self) -> tuple[Any, int]:
         """The model's tokenizer and its context, without its weights."""
-        name, source = str(_model_folder(self.name)), {"trust_remote_code": self.trust_remote_code}
+        name, source = str(model_folder(self.name)), {"trust_remote_code": self.trust_remote_code}
         require_loadable(self.name, self.trust_remote_code)
         if base := base_of(self.name):
-            return replace(self, name=_beside(name, base), revision=None).tokenizing()
+            return replace(self, name=base_beside(name, base), revision=None).tokenizing()
+        name = located(name, self.revision)
         config = AutoConfig.from_pretrained(name, revision=self.revision, **source)
-        return _load_tokenizer(name, source | {"revision": self.revision}), _context(config.get_text_config())
+        return load_tokenizer(name, source | {"revision": self.revision}), _context(config.get_text_config())
 
     def load(self, other: str | None = None) -> "Model":
         """This model, or another with the same precision and device."""
@@ -85,12 +90,12 @@ class Model:
         safetensors_only: bool = False,
     ) -> "Model":
         """Load a model, or an adapter on its base, from a Hub id, a folder or a run that fine-tuned it."""
-        folder = _model_folder(name)
+        folder = model_folder(name)
         name = str(folder.resolve()) if folder.is_dir() else str(name)
         place = choose_device(device)
         options = {"dtype": choose_dtype(dtype, place), "use_safetensors": safetensors_only or None}
         try:
-            module, tokenizer = _load(name, revision, trust_remote_code, place, options)
+            module, tokenizer = load_weights(name, revision, trust_remote_code, place, options)
         except NLAError:
             raise
         except Exception as error:
@@ -100,7 +105,9 @@ class Model:
             raise NLAError(
                 f"Cannot load the model {name}: {first_line(error)}. Give the Hub id or folder of a causal model."
             ) from error
-        return cls(module.requires_grad_(False), tokenizer, name, _commit(name, revision))
+        # With the commit, a run still finds its weights after the branch has moved.
+        cached = snapshot(name, revision)
+        return cls(module.requires_grad_(False), tokenizer, name, cached.name if cached else revision)
 
     @property
     def depth(self) -> int:
@@ -118,6 +125,19 @@ class Model:
     def context(self) -> int:
         """The most tokens that the model reads at once."""
         return _context(self.config)
+
+    @property
+    def tunes_a_prompt(self) -> bool:
+        """Whether an adapter puts virtual tokens before every pass."""
+        return any(config.is_prompt_learning for config in getattr(self.module, "peft_config", {}).values())
+
+    @property
+    def cache_bytes(self) -> int:
+        """Of the keys and values of one token."""
+        heads = getattr(self.config, "num_attention_heads", 1)
+        size = getattr(self.config, "head_dim", None) or self.width // heads
+        shared = getattr(self.config, "num_key_value_heads", None) or heads
+        return 2 * self.depth * shared * size * self.module.dtype.itemsize
 
     @cached_property
     def fingerprint(self) -> str:
@@ -156,24 +176,6 @@ def as_model(model: Any) -> Model:
     return model if isinstance(model, Model) else Model(model)
 
 
-def require_loadable(name: str, trust_remote_code: bool) -> None:
-    """A quick check of a name, for a model that is loaded only late in a run."""
-    try:
-        if base_of(name) is None:
-            AutoConfig.from_pretrained(str(_model_folder(name)), trust_remote_code=trust_remote_code)
-    except (OSError, ValueError) as error:
-        raise NLAError(f"Cannot load the model {name}: {first_line(error)}. Give a Hub id or a folder.") from error
-
-
-def base_of(name: str) -> str | None:
-    """The model that an adapter goes on; None for anything else."""
-    folder = _model_folder(name)
-    with suppress(OSError, ValueError):
-        if found := find_adapter_config_file(str(folder) if folder.is_dir() else name):
-            return json.loads(Path(found).read_text(encoding="utf-8"))["base_model_name_or_path"]
-    return None
-
-
 def fingerprint(module: nn.Module) -> str:
     """A digest of evenly spaced weights of every tensor, the same in either dtype and under any names."""
     digests = []
@@ -185,95 +187,9 @@ def fingerprint(module: nn.Module) -> str:
     return hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:16]
 
 
-def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        return torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError) as error:
-        raise NLAError(f"device={name} cannot be used: {first_line(error)}. Use auto or cpu.") from error
-
-
-def choose_dtype(name: str, device: torch.device) -> torch.dtype:
-    require_choice("dtype", name, ("auto", *DTYPES))
-    if name != "auto":
-        return DTYPES[name]
-    # Emulated bfloat16 is several times slower than float32.
-    if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        features = torch.cpu.get_capabilities()
-        native = device.type == "cpu" and any(features.get(feature) for feature in ("avx512_bf16", "amx_bf16"))
-    return torch.bfloat16 if native else torch.float32
-
-
 def _context(config: Any) -> int:
     # Bloom and Mamba state no limit.
     return getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", 2**20)
-
-
-def _model_folder(name: str | Path) -> Path:
-    folder = Path(name).expanduser()
-    return folder / TUNED_FOLDER if (folder / "run.json").exists() and (folder / TUNED_FOLDER).is_dir() else folder
-
-
-def _load(
-    name: str, revision: str | None, trust: bool, device: torch.device, options: dict[str, Any]
-) -> tuple[Any, Any]:
-    source = {"revision": revision, "trust_remote_code": trust}
-    if find_adapter_config_file(name, revision=revision):
-        return _load_adapter(name, revision, trust, device, options)
-    config = AutoConfig.from_pretrained(name, **source)
-    with torch.device("meta"):
-        size = AutoModelForCausalLM.from_config(config, trust_remote_code=trust).num_parameters()
-    require_memory(device, size * options["dtype"].itemsize, f"Choose a smaller model than {name}, or dtype=bfloat16.")
-    module, report = AutoModelForCausalLM.from_pretrained(
-        name, device_map=device, output_loading_info=True, **source, **options
-    )
-    if report["missing_keys"]:
-        raise NLAError(f"{name} has no weights for {min(report['missing_keys'])}; it is not a whole causal model.")
-    return module, _load_tokenizer(name, source)
-
-
-def _load_adapter(
-    name: str, revision: str | None, trust: bool, device: torch.device, options: dict[str, Any]
-) -> tuple[Any, Any]:
-    from peft import PeftConfig, PeftModel
-    from transformers.utils import has_file
-
-    if options["use_safetensors"] and not has_file(name, "adapter_model.safetensors", revision=revision):
-        raise NLAError(f"The adapter {name} is not stored as safetensors, so it is not read.")
-    config = PeftConfig.from_pretrained(name, revision=revision)
-    base, tokenizer = _load(_beside(name, config.base_model_name_or_path), config.revision, trust, device, options)
-    base = base.merge_and_unload() if isinstance(base, PeftModel) else base
-    if has_file(name, "tokenizer_config.json", revision=revision):
-        tokenizer = _load_tokenizer(name, {"revision": revision, "trust_remote_code": trust})
-        if len(tokenizer) > base.get_input_embeddings().num_embeddings:
-            base.resize_token_embeddings(len(tokenizer))
-    return PeftModel.from_pretrained(base, name, revision=revision, torch_device=str(device)), tokenizer
-
-
-def _beside(adapter: str, base: str) -> str:
-    """An adapter names its base by an absolute path. In a run that has moved, the base has moved with it."""
-    sibling = Path(adapter).parent / Path(base).name
-    in_run = Path(base).is_absolute() and (sibling.parent / "run.json").exists() and sibling != Path(adapter)
-    return str(sibling) if in_run and sibling.is_dir() and not Path(base).exists() else base
-
-
-def _load_tokenizer(name: str, source: dict[str, Any]) -> Any:
-    tokenizer = AutoTokenizer.from_pretrained(name, **source)
-    # Where the files are absent, transformers builds a tokenizer that knows its special tokens alone.
-    if len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise NLAError(f"{name} has no tokenizer files. Save the tokenizer beside the model.")
-    return tokenizer
-
-
-def _commit(name: str, revision: str | None) -> str | None:
-    """The commit that a Hub id stood for, so that a run still finds its weights after the branch has moved."""
-    for file in () if Path(name).is_dir() else ("adapter_config.json", "config.json"):
-        if isinstance(cached := try_to_load_from_cache(name, file, revision=revision), str):
-            return Path(cached).parent.name
-    return revision
 
 
 def _is_bridge(module: Any) -> bool:

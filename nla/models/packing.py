@@ -34,12 +34,11 @@ class Packer:
         ids, mask = pad(rows, self.model.device)
         real, places = mask.bool(), mask.cumsum(1) - 1
         where = _marked(rows, positions).to(ids.device)[real][None]
-        return logits_at(self.model, ids[real][None], None, where, position_ids=places[real][None])
+        return logits_at(self.model, ids[real][None], where, attention_mask=None, position_ids=places[real][None])
 
 
 def padded_logits(model: Model, rows: Rows, positions: Rows) -> Logits:
-    ids, mask = pad(rows, model.device)
-    return logits_at(model, ids, mask, _marked(rows, positions).to(ids.device))
+    return logits_at(model, pad(rows, model.device)[0], _marked(rows, positions).to(model.device))
 
 
 def _marked(rows: Rows, positions: Rows) -> torch.Tensor:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise, takewhile
 
 import torch
+from accelerate.utils import patch_environment
 from jaxtyping import Float
 from torch import Tensor
 from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
@@ -12,14 +13,12 @@ from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingW
 from nla.errors import NLAError
 from nla.models.hooks import logits_at, recording
 from nla.models.model import Model
-from nla.models.tokens import batches, common_length, pad
+from nla.models.tokens import PASS_TOKENS, batches, common_length, pad
 from nla.runs.resources import require_memory
 
 Rows = Sequence[Sequence[int]]
 Logits = Float[Tensor, "position vocabulary"]
 
-# A pass of its own costs about as much as this many tokens.
-FEWEST_SAVED = 48
 LARGEST_FAMILY = 64
 # A copy of the cache costs memory, though little time: so many of its tokens count as one.
 COPIED = 8
@@ -27,7 +26,7 @@ COPIED = 8
 
 def attention_cache(model: Model) -> DynamicCache | None:
     """An empty cache, if it can be continued by many tokens at once. A recurrent state or a tuned prompt cannot."""
-    if any(config.is_prompt_learning for config in getattr(model.module, "peft_config", {}).values()):
+    if model.tunes_a_prompt:
         return None
     cache = DynamicCache(config=model.module.config)
     plain = all(type(layer) in (DynamicLayer, DynamicSlidingWindowLayer) for layer in cache.layers)
@@ -39,7 +38,7 @@ def logits_in(model: Model, rows: Rows, positions: Rows) -> Iterator[tuple[list[
     if (longest := max(map(len, rows), default=0)) > model.context:
         raise NLAError(f"A text has {longest} tokens and {model.name} reads {model.context}. Shorten it.")
     families = _families(rows, positions) if attention_cache(model) is not None else []
-    if sum(shared * (len(members) - 1) for shared, members in families) < FEWEST_SAVED:
+    if sum(shared * (len(members) - 1) for shared, members in families) < PASS_TOKENS:
         families = []
     related = {row for _, members in families for row in members}
     alone = [row for row in range(len(rows)) if row not in related]
@@ -50,7 +49,7 @@ def logits_in(model: Model, rows: Rows, positions: Rows) -> Iterator[tuple[list[
         members = [(place, row, families[n][0]) for place, n in enumerate(batch) for row in families[n][1]]
         for part in batches([len(rows[row]) - shared + shared // COPIED for _, row, shared in members], model.device):
             owners, numbers, starts = map(list, zip(*(members[member] for member in part), strict=True))
-            yield _finish(model, numbers, rows, positions, starts, (_copied(held, owners), mask[owners]))
+            yield _finish(model, numbers, rows, positions, starts, _copied(held, mask, owners))
 
 
 class Beginnings:
@@ -74,7 +73,7 @@ class Beginnings:
     def last_logits(self, owners: Sequence[int], rests: Rows) -> Logits:
         rows = [[*self.rows[owner], *rest] for owner, rest in zip(owners, rests, strict=True)]
         starts = [len(self.rows[owner]) - self.reread(owner) for owner in owners]
-        past = self._past and (_copied(self._past[0], list(owners)), self._past[1][list(owners)])
+        past = self._past and _copied(*self._past, list(owners))
         return _finish(self.model, list(range(len(rows))), rows, [[len(row) - 1] for row in rows], starts, past)[1]
 
 
@@ -116,11 +115,16 @@ def _begun(model: Model, rows: Rows) -> tuple[DynamicCache, Tensor]:
     return held, mask
 
 
-def _copied(cache: DynamicCache, rows: list[int]) -> DynamicCache:
-    twin = copy.copy(cache)
+def _copied(cache: DynamicCache, mask: Tensor, rows: list[int]) -> tuple[DynamicCache, Tensor]:
+    """These rows of a cache and its mask, without the padding that all of them have."""
+    twin, mask = copy.copy(cache), mask[rows]
     twin.layers = [copy.copy(layer) for layer in cache.layers]
+    if all(type(layer) is DynamicLayer for layer in twin.layers):
+        mask = mask[:, (padding := int(mask.argmax(1).min())) :]
+        for layer in twin.layers:
+            layer.keys, layer.values = layer.keys[:, :, padding:], layer.values[:, :, padding:]
     twin.reorder_cache(torch.tensor(rows))
-    return twin
+    return twin, mask
 
 
 def _finish(
@@ -137,7 +141,10 @@ def _finish(
     for place, (row, start) in enumerate(zip(numbers, starts, strict=True)):
         where[place, [position - start for position in positions[row]]] = True
     if past is None:
-        return numbers, logits_at(model, ids, mask, where)
+        return numbers, logits_at(model, ids, where)
     mask = torch.cat([past[1], mask], dim=1)
     places = (mask.cumsum(1) - 1)[:, -ids.shape[1] :]
-    return numbers, logits_at(model, ids, mask, where, position_ids=places, past_key_values=past[0], use_cache=True)
+    held = {"attention_mask": mask, "position_ids": places, "past_key_values": past[0], "use_cache": True}
+    # Under a mask, transformers copies the keys for each head that shares them. The CPU's kernel needs no copy.
+    with patch_environment(**{"TRANSFORMERS_SDPA_FORCE_GQA": "1"} if model.device.type == "cpu" else {}):
+        return numbers, logits_at(model, ids, where, **held)

@@ -1,19 +1,18 @@
 """The sampler. It knows only ids, reads each distinct prompt once, and drops rows as they finish."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Int
 from torch import Tensor
-from transformers.cache_utils import DynamicCache, DynamicLayer
 
 from nla.errors import NLAError, require_at_least
 from nla.models.divergence import Divergence
 from nla.models.model import Model, as_model
-from nla.models.tokens import batches, encode, pad, spell, start_id
-
-Logits = Float[Tensor, "row vocabulary"]
+from nla.models.steps import Logits, begin
+from nla.models.tokens import batches, encode, spell, start_id
+from nla.runs.chance import seeded
 
 
 def draw(logits: Logits, temperature: float) -> Int[Tensor, " row"]:
@@ -21,7 +20,7 @@ def draw(logits: Logits, temperature: float) -> Int[Tensor, " row"]:
     if temperature == 0:
         return logits.argmax(-1)
     # One uniform number a row. torch.multinomial draws one for every id, which costs more than a small model.
-    mass = (logits.float() / temperature).softmax(-1).cumsum_(-1)
+    mass = (logits if temperature == 1 else logits.float() / temperature).softmax(-1, torch.float32).cumsum_(-1)
     point = (1 - torch.rand(len(mass), 1, device=mass.device)) * mass[:, -1:]
     return torch.searchsorted(mass, point)[:, 0].clamp_(max=mass.shape[1] - 1)
 
@@ -48,22 +47,18 @@ def sample(
     """
     steer, model = (model.follow(), model.base) if isinstance(model, Divergence) else (None, model)
     distinct = {prompt: row for row, prompt in enumerate(dict.fromkeys(map(tuple, prompts)))}
-    ids, mask = pad(list(distinct) if share_prompts else prompts, model.device, left=True)
-    length = ids.shape[1] + new_tokens - 1
+    length = max(map(len, prompts)) + new_tokens - 1
     if length > model.context:
         raise NLAError(f"A prompt and its continuation take {length} tokens; {model.name} reads {model.context}.")
     ends = torch.tensor(sorted(stop_ids(model) if stop is None else stop), dtype=torch.long, device=model.device)
-    cache = DynamicCache(config=model.module.config)
-    cache.layers = [_RoomyLayer(length) if type(layer) is DynamicLayer else layer for layer in cache.layers]
-
-    logits = _next_logits(model, ids, mask, cache)
-    if len(ids) < len(prompts):
-        copies = torch.tensor([distinct[tuple(prompt)] for prompt in prompts], device=model.device)
-        cache.reorder_cache(copies)
-        logits, mask = logits[copies], mask[copies]
+    steps = begin(model, list(distinct) if share_prompts else prompts, length, whole=not share_prompts)
+    if len(steps.logits) < len(prompts):
+        steps.keep(torch.tensor([distinct[tuple(prompt)] for prompt in prompts], device=model.device))
     written: list[list[int]] = [[] for _ in prompts]
     live = torch.arange(len(prompts), device=model.device)
     for step in range(new_tokens):
+        if (logits := steps.logits).sum().isnan():
+            raise NLAError(f"{model.name} gives NaN logits. Check its weights, or use dtype=float32.")
         if steer:
             logits = steer([[*prompts[row], *written[row]] for row in live.tolist()], live.tolist(), logits)
         tokens = draw(adjust(step, logits) if adjust else logits, temperature)
@@ -73,11 +68,17 @@ def sample(
         if step == new_tokens - 1 or not len(going):
             break
         if len(going) < len(live):
-            cache.reorder_cache(going)
-            live, tokens, mask = live[going], tokens[going], mask[going]
-        mask = torch.nn.functional.pad(mask, (0, 1), value=1)
-        logits = _next_logits(model, tokens[:, None], mask, cache)
+            steps.keep(going)
+            live, tokens = live[going], tokens[going]
+        steps.advance(tokens)
     return written
+
+
+def writing_batches(
+    model: Model | Divergence, prompts: Sequence[Sequence[int]], new_tokens: int
+) -> Iterator[list[int]]:
+    """Larger than for reading, since a step reads one token of each row, and its padding costs little."""
+    return batches([len(row) + new_tokens for row in prompts], model.device, scale=8, passes=4 * new_tokens)
 
 
 def generate(
@@ -96,46 +97,9 @@ def generate(
         ids or [start_id(tokenizer)] for ids in encode(tokenizer, [prompts] if isinstance(prompts, str) else prompts)
     ]
     written: dict[int, list[int]] = {}
-    with torch.random.fork_rng():
-        torch.manual_seed(seed)
-        for batch in batches([len(row) + new_tokens for row in rows], model.device, scale=8):
+    with seeded(seed):
+        for batch in writing_batches(model, rows, new_tokens):
             written.update(
                 zip(batch, sample(model, [rows[row] for row in batch], new_tokens, temperature), strict=True)
             )
     return spell(tokenizer, [[token for token in written[row] if token not in ends] for row in range(len(rows))])
-
-
-def _next_logits(model: Model, ids: Tensor, mask: Tensor, cache: DynamicCache) -> Logits:
-    positions = (mask.cumsum(1) - 1).clamp_(min=0)[:, -ids.shape[1] :]
-    # Contiguous, or a bfloat16 head is expanded once for each row.
-    with model.module.get_output_embeddings().register_forward_pre_hook(lambda _, x: (x[0][:, -1:].contiguous(),)):
-        output = model.module(
-            input_ids=ids, attention_mask=mask, position_ids=positions, past_key_values=cache, use_cache=True
-        )
-    if output.logits.sum().isnan():
-        raise NLAError(f"{model.name} gives NaN logits. Check its weights, or use dtype=float32.")
-    return output.logits[:, -1]
-
-
-class _RoomyLayer(DynamicLayer):
-    """A cache layer that writes into spare room, where the stock one copies all of itself at every step."""
-
-    def __init__(self, capacity: int) -> None:
-        super().__init__()
-        self._capacity = capacity
-        self._room: list[Tensor] = []
-
-    def update(self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
-        if not self.is_initialized:
-            self.lazy_initialization(key_states, value_states)
-        held, fresh = self.get_seq_length(), (key_states, value_states)
-        # Reordering rows leaves the keys outside the room.
-        if not self._room or self.keys.data_ptr() != self._room[0].data_ptr():  # type: ignore[has-type]
-            self._room = [new.new_empty(*new.shape[:2], self._capacity, new.shape[3]) for new in fresh]
-            if held:
-                self._room[0][:, :, :held], self._room[1][:, :, :held] = self.keys, self.values  # type: ignore[has-type]
-        end = held + key_states.shape[2]
-        for room, new in zip(self._room, fresh, strict=True):
-            room[:, :, held:end] = new
-        self.keys, self.values = (room[:, :, :end] for room in self._room)
-        return self.keys, self.values

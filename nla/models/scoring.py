@@ -72,6 +72,7 @@ def score_each(models: Sequence[Scorer], contexts: Rows, answers: Rows) -> Float
     return scores
 
 
+@torch.no_grad()
 def log_probabilities(
     models: Sequence[Scorer], rows: Rows, positions: Rows
 ) -> Iterator[tuple[list[int], Iterator[Logits]]]:
@@ -82,7 +83,7 @@ def log_probabilities(
             yield numbers, (each.mix(logits, difference) for each in models)  # type: ignore[union-attr]
     else:
         for numbers, logits in logits_in(first, rows, positions):
-            yield numbers, iter([logits.log_softmax(-1)])
+            yield numbers, iter([torch.log_softmax(logits, -1, out=logits)])
 
 
 def continuing(prompt: str, option: str) -> str:

@@ -18,7 +18,12 @@ Text = str | Messages
 
 # Past this a CPU gains nothing, and loses to its caches.
 CPU_BATCH_TOKENS = 1024
-GPU_BATCH_TOKENS = 16384
+# On a CPU, a pass of its own costs about as much as this many tokens.
+PASS_TOKENS = 48
+# A token's logits, their softmax and its activations take up to 2 MB, and the weights need most of the rest.
+GPU_BYTES_A_TOKEN = 6 * 2**20
+# In characters. The tokenizer takes over a hundred bytes for each.
+LONGEST_TEXT = 20_000_000
 
 
 def render(tokenizer: Any, text: Text) -> str:
@@ -44,6 +49,10 @@ def encode(tokenizer: Any, texts: Sequence[Text], opening: bool = True) -> list[
     if not texts:
         return []
     rendered = [render(tokenizer, text) for text in texts]
+    if (longest := max(map(len, rendered))) > LONGEST_TEXT:
+        raise NLAError(
+            f"A text has {longest:,} characters, and the limit is {LONGEST_TEXT:,}. Split it into documents."
+        )
     rows = tokenizer(rendered, add_special_tokens=False, return_attention_mask=False, verbose=False).input_ids
     start = opening_ids(tokenizer) if opening else []
     return [row if row[: len(start)] == start else start + row for row in rows]
@@ -97,14 +106,20 @@ def pad(
     return ids.to(device), mask.long().to(device)
 
 
-def batches(lengths: Sequence[int], device: torch.device, scale: int = 1) -> Iterator[list[int]]:
-    """Row numbers in batches of similar length, longest first, each within `scale` times the device's tokens."""
-    budget = scale * (CPU_BATCH_TOKENS if device.type == "cpu" else GPU_BATCH_TOKENS)
+def batches(lengths: Sequence[int], device: torch.device, scale: int = 1, passes: int = 1) -> Iterator[list[int]]:
+    """Row numbers in batches of similar length, longest first, each within `scale` times the device's tokens.
+
+    On a CPU, a batch also ends where its padding would cost more than another batch's `passes` through the model.
+    """
+    on_gpu = torch.cuda.get_device_properties(device).total_memory // GPU_BYTES_A_TOKEN if device.type == "cuda" else 0
+    budget = scale * max(CPU_BATCH_TOKENS, on_gpu)
+    most_padding, padding = passes * PASS_TOKENS if device.type == "cpu" else budget, 0
     batch: list[int] = []
     for row in sorted(range(len(lengths)), key=lambda row: -lengths[row]):
-        if batch and (len(batch) + 1) * lengths[batch[0]] > budget:
+        padding += lengths[batch[0]] - lengths[row] if batch else 0
+        if batch and ((len(batch) + 1) * lengths[batch[0]] > budget or padding > most_padding):
             yield batch
-            batch = []
+            batch, padding = [], 0
         batch.append(row)
     if batch:
         yield batch

@@ -21,5 +21,8 @@ class VectorEmbedding(nn.Module):
 
     def forward(self, ids: Int[Tensor, "row token"]) -> Float[Tensor, "row token width"]:
         is_vector = ids >= self.first_id
+        if not len(self.bank):
+            return self.embedding(ids)
         embedded = self.embedding(ids.masked_fill(is_vector, 0))
-        return embedded.index_put((is_vector,), self.bank.to(embedded)[ids[is_vector] - self.first_id])
+        # Indexing by a mask would wait for the GPU.
+        return self.bank.to(embedded)[(ids - self.first_id).clamp(min=0)].where(is_vector[..., None], embedded)

@@ -1,16 +1,11 @@
 """Decodings as a table in the terminal."""
 
-import re
-
 import pandas as pd
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-
-def printable(text: str) -> str:
-    """Control characters spelled out, so that no text can move the cursor or recolour the terminal."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], text)
+from nla.errors import printable
 
 
 def print_grid(grid: pd.DataFrame) -> None:

@@ -2,10 +2,14 @@
 
 import json
 import os
+import re
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import filelock
 
 from nla.errors import NLAError, first_line
 
@@ -14,6 +18,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 PARTIAL = ".partial"
+LOCK = ".lock"
 
 
 @contextmanager
@@ -28,6 +33,52 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def filling(folder: Path) -> Iterator[Path]:
+    """As `replacing`, for a folder. It takes the place of an empty one, and never of one that holds files."""
+    folder = folder.resolve()
+    scratch = folder.with_name(folder.name + PARTIAL)
+    with claimed(scratch):
+        try:
+            shutil.rmtree(made := scratch / "made", ignore_errors=True)
+            made.mkdir()
+            yield made
+            require_empty(folder)
+            made.replace(folder)
+        except Exception as error:
+            # safetensors and tokenizers wrap the system's error in their own.
+            if found := re.search(r"\(os error (\d+)\)", str(error)):
+                raise OSError(int(found[1]), os.strerror(int(found[1])), str(folder)) from error
+            raise
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def require_empty(folder: Path) -> None:
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise NLAError(f"{folder} is not an empty folder, and is left as it is. Choose another.")
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """No other process writes to the folder meanwhile. The claim ends with the process, however that ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / LOCK).acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise NLAError(f"Another process is writing to {folder}. Wait for it, or choose another folder.") from error
+    with lock:
+        yield
+
+
+def require_ours(folder: Path, mark: str, kind: str) -> None:
+    """Refuse a folder that lacks the file `mark` and holds anything but what a kill leaves."""
+    if folder.is_file():
+        raise NLAError(f"{folder} is a file; name a new folder.")
+    if folder.exists() and not (folder / mark).exists() and {p.name for p in folder.iterdir()} - {LOCK, mark + PARTIAL}:
+        raise NLAError(f"{folder} holds files that are not {kind}'s, and is left as it is. Choose another folder.")
 
 
 def write_text(path: Path, text: str) -> None:

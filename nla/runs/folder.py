@@ -1,29 +1,32 @@
 """A run's folder: claimed by one process, resumed with the same settings, never overwritten."""
 
 import hashlib
+import io
 import json
 import shutil
 import sys
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeVar
+from zipfile import BadZipFile
 
-import filelock
 import numpy as np
 import pandas as pd
 import yaml
 from tqdm.auto import tqdm
 
-from nla.errors import NLAError
-from nla.runs.files import PARTIAL, read_json, replacing, write_json, write_text
+from nla.errors import NLAError, printable
+from nla.runs import ranks
+from nla.runs.files import claimed, read_json, replacing, require_ours, write_json, write_text
 from nla.runs.tracking import Tracker, TrackingConfig
 
-LOCK = ".lock"
+Kept = TypeVar("Kept")
+
 # These change nothing that is computed, so a run may be moved, or resumed with other tracking.
 FREE_SETTINGS = ("out", "tracking")
 
@@ -49,7 +52,10 @@ class RunConfig:
 
 
 class Run:
-    """An open run. Work is done in named stages, and a repeated command skips those that ended."""
+    """An open run. Work is done in named stages, and a repeated command skips those that ended.
+
+    Where there are several ranks, all of them call its methods, and the leader alone writes.
+    """
 
     def __init__(self, folder: Path, state: dict[str, Any], tracker: Tracker) -> None:
         self.folder = folder
@@ -76,43 +82,59 @@ class Run:
             self.mark_progress()
         return stages[name]
 
+    def forget(self, name: str) -> None:
+        """Have a stage done again, as its file is lost."""
+        del self._state["stages"][name]
+
     def array(self, name: str, work: Callable[[], np.ndarray]) -> np.ndarray:
         """What `work` returns, kept until the run ends so that a resumed run need not do it again."""
         return self.arrays(name, lambda: {"array": work()})["array"]
 
     def arrays(self, name: str, work: Callable[[], Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
         """As `array`, for several that are made together."""
-        path = self.scratch / f"{name}.npz"
-        if not path.exists():
+
+        def write(path: Path) -> None:
             result = work()
-            with replacing(path) as scratch, scratch.open("wb") as file:
+            with path.open("wb") as file:
                 np.savez(file, allow_pickle=False, **result)
-            self.mark_progress()
-        with np.load(path) as stored:
-            return dict(stored)
+
+        return self._kept(f"{name}.npz", write, lambda path: dict(np.load(io.BytesIO(path.read_bytes()))))
 
     def table(self, name: str, work: Callable[[], pd.DataFrame]) -> pd.DataFrame:
         """As `array`, for a table."""
-        path = self.scratch / f"{name}.parquet"
-        if not path.exists():
-            result = work()
-            with replacing(path) as scratch:
-                result.to_parquet(scratch)
-            self.mark_progress()
-        return pd.read_parquet(path)
+        return self._kept(f"{name}.parquet", lambda path: work().to_parquet(path), pd.read_parquet)
+
+    def recall(self, path: Path, read: Callable[[Path], Kept]) -> Kept | None:
+        """A scratch file's content. None if there is none, or if it is cut short, so that its work is done again."""
+        try:
+            return read(path) if path.exists() else None
+        except (ValueError, EOFError, BadZipFile):
+            self.say(f"{path} is damaged, so the work that it held is done again.")
+            return None
+
+    def _kept(self, name: str, write: Callable[[Path], None], read: Callable[[Path], Kept]) -> Kept:
+        if (found := self.recall(path := self.scratch / name, read)) is not None:
+            return found
+        with replacing(path) as scratch:
+            write(scratch)
+        self.mark_progress()
+        return read(path)
 
     def stage_seconds(self) -> dict[str, float]:
         return {name: stage["seconds"] for name, stage in self._state["stages"].items()}
 
     def say(self, message: str) -> None:
-        tqdm.write(message, file=sys.stderr)
+        if not ranks.rank():
+            tqdm.write(printable(message), file=sys.stderr)
 
     def mark_progress(self) -> None:
         """Record the time spent so far. Call it with each checkpoint."""
         self._state["seconds"] = self.seconds
-        write_json(self.folder / "run.json", self._state)
+        ranks.own(lambda: write_json(self.folder / "run.json", self._state))
 
     def log(self, stage: str, step: int, metrics: Mapping[str, float]) -> None:
+        if ranks.rank():
+            return
         with (self.folder / "metrics.jsonl").open("a", encoding="utf-8") as file:
             file.write(json.dumps({"stage": stage, "step": step, "seconds": round(self.seconds, 2), **metrics}) + "\n")
         self.tracker.log({f"{stage}/{name}": value for name, value in {"step": step, **metrics}.items()})
@@ -125,6 +147,8 @@ class Run:
 
     def rewind(self, stage: str, step: int) -> None:
         """Forget what `stage` logged after `step`, which is about to be done again."""
+        if ranks.rank():
+            return
         kept = [row for row in self.metrics() if row["stage"] != stage or row["step"] <= step]
         write_text(self.folder / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in kept))
 
@@ -143,22 +167,16 @@ def open_run(config: RunConfig, inputs: Mapping[str, str]) -> Iterator[Run]:
     Check the settings first: a folder claimed for a mistyped command would refuse the corrected one.
     """
     folder, settings = config.folder(inputs), asdict(config)
-    if folder.is_file():
-        raise NLAError(f"out={folder} is a file; name a new folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-    leftovers = {LOCK, "run.json" + PARTIAL}
-    if not (folder / "run.json").exists() and any(path.name not in leftovers for path in folder.iterdir()):
-        raise NLAError(f"{folder} holds files that are not a run's, and is left as it is. Choose another out=.")
-    try:
-        lock = filelock.FileLock(folder / LOCK).acquire(blocking=False)
-    except filelock.Timeout as error:
-        raise NLAError(f"Another process is writing to {folder}. Wait for it, or choose another out=.") from error
-    with lock:
-        state = _claim(folder, settings, inputs)
-        finished = (folder / "results.json").exists()
-        run = Run(
-            folder, state, Tracker(TrackingConfig() if finished else config.tracking, folder, state["id"], settings)
-        )
+    with ExitStack() as held:
+
+        def claim() -> dict[str, Any]:
+            require_ours(folder, "run.json", "a run")
+            held.enter_context(claimed(folder))
+            return _claim(folder, settings, inputs)
+
+        state = ranks.once(claim)
+        tracking = TrackingConfig() if ranks.rank() or (folder / "results.json").exists() else config.tracking
+        run = Run(folder, state, Tracker(tracking, folder, state["id"], settings))
         try:
             yield run
         finally:
@@ -184,8 +202,8 @@ def _claim(folder: Path, settings: dict[str, Any], inputs: Mapping[str, str]) ->
                 f"{folder} holds a run with {name}={state['settings'][name]}, not {value}, and is left as it is. "
                 "Choose another out=."
             )
-    for name, digest in inputs.items():
-        if state["inputs"].get(name) != digest:
+    for name in {**inputs, **state["inputs"]}:
+        if state["inputs"].get(name) != inputs.get(name):
             raise NLAError(f"The {name} has changed since the run in {folder} began. Choose another out=.")
     if not (folder / "config.yaml").exists():
         write_text(folder / "config.yaml", yaml.safe_dump(settings, sort_keys=False))

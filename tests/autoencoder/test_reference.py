@@ -33,7 +33,7 @@ def test_an_export_reads_as_the_run_does(reference_run, model, tmp_path):
     assert released.decode(vectors[:1])[0].fve < 1
     saved = load_file(tmp_path / "export" / "ar" / "model.safetensors")
     assert not {"lm_head.weight", "model.norm.weight", "model.layers.2.mlp.up_proj.weight"} & set(saved)
-    with pytest.raises(nla.NLAError, match="not empty"):
+    with pytest.raises(nla.NLAError, match="not an empty"):
         reader.export(tmp_path / "export")
 
 

@@ -18,9 +18,7 @@ def elsewhere(tmp_path, monkeypatch):
 
 
 def test_help_imports_nothing_heavy():
-    code = (
-        "import sys, nla.cli; nla.cli._parser().format_help(); print({'torch', 'hydra', 'pandas'} & set(sys.modules))"
-    )
+    code = "import sys, nla.cli; nla.cli.make_parser(); print({'torch', 'hydra', 'pandas'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 

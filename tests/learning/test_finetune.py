@@ -9,7 +9,7 @@ import nla
 from nla.cli import main
 from nla.data.examples import ExamplesConfig, Pair, TuningExamples
 from nla.learning import schedule
-from nla.learning.finetune import _order
+from nla.learning.order import step_rows
 from nla.learning.supervision import collate, row_losses, supervise
 from nla.models.copies import shortened
 
@@ -82,7 +82,7 @@ def test_a_long_text_is_taught_whole_and_a_long_pair_is_refused(model):
 
 
 def test_every_row_comes_once_before_any_comes_again():
-    order = _order(list(range(203)), steps=60, size=4, seed=0)
+    order = step_rows(list(range(203)), steps=60, size=4, seed=0)
     assert len(order) == 60
     assert sorted(row for step in order[:51] for row in step) == list(range(203))
 

@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -7,7 +8,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import nla
-from nla.models.model import choose_dtype
+from nla.models.loading import choose_dtype
 from nla.models.tokens import encode, pieces
 
 
@@ -58,3 +59,19 @@ def test_pieces_keep_characters_whole(model):
     text = "naïve 日本語 🙂\n end"
     parts = pieces(model.tokenizer, encode(model.tokenizer, [text])[0])
     assert "".join(parts) == text and "" in parts
+
+
+def test_a_models_own_code_runs_only_when_it_is_asked_for(tiny, tmp_path, monkeypatch):
+    folder, mark = shutil.copytree(tiny(), tmp_path / "custom"), tmp_path / "ran"
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
+    code = f"open({str(mark)!r}, 'w').close()\nimport transformers\nclass Own(transformers.LlamaForCausalLM): pass\n"
+    (folder / "own.py").write_text(code)
+    config = json.loads((folder / "config.json").read_text()) | {"auto_map": {"AutoModelForCausalLM": "own.Own"}}
+    (folder / "config.json").write_text(json.dumps(config))
+    assert type(nla.Model.load(folder).module).__name__ == "LlamaForCausalLM" and not mark.exists()
+    assert type(nla.Model.load(folder, trust_remote_code=True).module).__name__ == "Own" and mark.exists()
+
+
+def test_a_text_beyond_the_limit_is_refused_before_it_is_tokenised(model):
+    with pytest.raises(nla.NLAError, match="the limit is 20,000,000"):
+        nla.capture(model, "a " * 10_000_001)

@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 
 from nla import NLAError
@@ -34,3 +36,14 @@ def test_a_local_model_answers_a_batch_as_it_does_one_by_one(tiny, tmp_path):
     config, prompts = WriterConfig(tiny(), max_tokens=6), ["The King had three", "He"]
     together = Writer(config, tmp_path / "together")(prompts)
     assert all(together) and together == [Writer(config, tmp_path / "alone")([prompt])[0] for prompt in prompts]
+
+
+def test_an_endpoint_that_times_out_is_asked_again_and_its_answers_are_kept(endpoint, tmp_path, monkeypatch):
+    monkeypatch.setattr("nla.models.writer.ATTEMPTS", 2)
+    writer, released = Writer(WriterConfig("any", endpoint.url, timeout=0.5), tmp_path), threading.Event()
+    endpoint.answer = lambda prompt: prompt if prompt == "a" or released.wait() else ""
+    with pytest.raises(NLAError, match="timed out"):
+        writer(["a", "b"])
+    released.set()
+    assert writer(["a", "b"]) == ["a", "b"]
+    assert [request["messages"][0]["content"] for request in endpoint.requests] == ["a", "b", "b", "b"]

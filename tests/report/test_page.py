@@ -42,7 +42,7 @@ def test_clicking_hovering_keys_links_and_search(page, trained):
     page.goto((trained / "report.html").as_uri())
     expect(page.locator(".chart .main-svg .trace").first).to_be_attached()
     assert page.locator(".chart.js-plotly-plot").count() == len(report.figures) >= 5
-    assert page.locator("#grid td").count() == len(cells[0])
+    assert page.locator("#grid td.pinned").count() == 1
 
     def shown():
         return page.locator(".decoding").text_content()
@@ -64,7 +64,25 @@ def test_clicking_hovering_keys_links_and_search(page, trained):
     page.fill("#search", f'"{word}"')
     found = cells.str.lower().str.contains(f'"{word}"'.lower(), regex=False)
     expect(page.locator("#matches")).to_have_text(f"{found.sum()} of {len(cells)} match")
-    assert page.locator("#grid td.dimmed").count() == (~found[0]).sum()
+    drawn = page.eval_on_selector_all(
+        "#grid td", "all => all.map(td => [td.cell().position, td.cell().layer, td.matches('.dimmed')])"
+    )
+    assert drawn and all(dimmed != found[0, position, layer] for position, layer, dimmed in drawn)
+
+
+def test_a_long_text_draws_only_the_columns_in_sight(page, reader, tmp_path):
+    grid = Grid.make(reader, ["The King had three daughters. " * 25], reader.layers)
+    nla.Report("Long", "", tables={"grid": grid.decode()}, documents=grid.documents()).save(tmp_path)
+    page.goto((tmp_path / "report.html").as_uri())
+    for position in (3, 150, 40):
+        page.locator(".token").nth(position).click()
+        expect(page.locator("#grid td.pinned")).to_be_in_viewport()
+        assert page.locator("#grid td").count() < 3 * 60 < grid.cells / 3
+    page.evaluate("scroller.scrollLeft = 100 * 58")
+    page.wait_for_function("[...grid.querySelectorAll('td')].some(td => td.cell().position == 100)")
+    box = page.locator("#scroller").bounding_box()
+    page.mouse.click(box["x"] + 38 + 29, box["y"] + 32)
+    assert page.url.endswith("#0/100/2")
 
 
 def test_text_stays_text_in_the_page_the_notebook_and_the_export(page, reader, tmp_path):

@@ -39,9 +39,9 @@ class ShortlistTrainer(GRPOTrainer):
         # With a KL weight, TRL would look for the reference on the Hub.
         beta, args.beta = args.beta, 0.0
         args.disable_dropout, args.pad_to_multiple_of = True, None
-        super().__init__(model=Policy(verbalizer, bank), args=args, **arguments)
         fitted = [verbalizer.geometry, verbalizer.lexicon, verbalizer.shortcuts, verbalizer._tables]
         reference = copy.deepcopy(verbalizer, {id(part): part for part in fitted})
+        super().__init__(model=Policy(verbalizer, bank), args=args, **arguments)
         self.beta, self.ref_model = beta, Policy(reference.eval(), bank)
 
     def _get_per_token_logps_and_entropies(self, model: Any, input_ids: Tensor, *_: Any, **__: Any) -> tuple[Any, ...]:

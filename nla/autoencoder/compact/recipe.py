@@ -17,7 +17,8 @@ from nla.autoencoder.geometry import Geometry, Layers, Vectors
 from nla.autoencoder.halves import Autoencoder, Learn, Lesson, Pace, Rollouts
 from nla.autoencoder.lexicon import Lexicon
 from nla.errors import NLAError
-from nla.learning.schedule import Schedule, keyed, progress_bar, trainable
+from nla.learning.schedule import Schedule, progress_bar, trainable
+from nla.runs.chance import drawn
 
 WEIGHT_DECAY = 0.1
 DIAL_SPEED = 600
@@ -66,7 +67,7 @@ class Compact(Autoencoder):
         examples, parameters = lesson.examples, trainable(self.verbalizer)
 
         def loss_at(step: int) -> Tensor:
-            batch = examples.draw(lesson.config.batch_size, keyed(lesson.seed, lesson.stage, step))
+            batch = examples.draw(lesson.config.batch_size, drawn(lesson.seed, lesson.stage, step))
             labels = examples.labels[batch.rows].to(examples.device)
             return self.verbalizer.loss(batch.vectors, batch.layers, labels, examples.topics(batch.rows))
 
@@ -83,7 +84,7 @@ class Compact(Autoencoder):
         with progress_bar(lesson.stage) as bar:
             done = 0.0
             while done < 1:
-                batch = lesson.examples.draw(PAIRS_PER_STEP, keyed(lesson.seed, lesson.stage, step), reserved=True)
+                batch = lesson.examples.draw(PAIRS_PER_STEP, drawn(lesson.seed, lesson.stage, step), reserved=True)
                 before = self.reconstructor.learn(self.write(batch.vectors, batch.layers), batch.vectors, batch.layers)
                 step += 1
                 run.log(

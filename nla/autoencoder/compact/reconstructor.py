@@ -21,6 +21,7 @@ from nla.errors import NLAError
 from nla.models import tokens
 from nla.models.hooks import read
 from nla.probes.linear import Ridge
+from nla.runs.ranks import summed
 
 # It takes position 0, where activations are unlike any other, and says that the quote is from the middle of a text.
 LEAD = "..."
@@ -71,19 +72,19 @@ class Reconstructor(nn.Module):
 
     @torch.no_grad()
     def learn(self, texts: Sequence[str], vectors: Vectors, layers: Layers, weight: float = 1.0) -> Vectors:
-        """Add the pairs to the regression, and return what was predicted for them before."""
+        """Add every rank's pairs to the regression, and return what was predicted for them before."""
         places = self.geometry.places(layers)
         states, words = self._read(texts, layers)
         before = self._combine(states, words, places)
         targets = normalize(vectors, dim=-1) - self.geometry.mean[places]
         parts = torch.stack([states, words, targets], dim=1)
         owners = one_hot(places, len(self.seen)).T * weight
-        self.seen.add_(owners.sum(1))
-        self.sums.add_(torch.einsum("lr,rpw->lpw", owners, parts))
-        self.products.add_(torch.einsum("lr,rpq->lpq", owners, parts @ parts.mT))
+        self.seen.add_(summed(owners.sum(1)))
+        self.sums.add_(summed(torch.einsum("lr,rpw->lpw", owners, parts)))
+        self.products.add_(summed(torch.einsum("lr,rpq->lpq", owners, parts @ parts.mT)))
         inputs, mixture = self._mix(states, words, places)
-        self.gram.addmm_(inputs.T, inputs, alpha=weight)
-        self.cross.addmm_(inputs.T, targets - mixture, alpha=weight)
+        self.gram.add_(summed(inputs.T @ inputs), alpha=weight)
+        self.cross.add_(summed(inputs.T @ (targets - mixture)), alpha=weight)
         penalty = CORRECTION_PENALTY * torch.eye(len(self.gram), device=self.gram.device)
         self.correction.copy_(torch.cholesky_solve(self.cross, torch.linalg.cholesky(self.gram + penalty)))
         return before
@@ -157,7 +158,7 @@ class Reconstructor(nn.Module):
             wanted = torch.tensor(
                 [(place, row, layers[row]) for place, n in enumerate(batch) for row in readers[distinct[n]]]
             )
-            seen = read(model, ids, mask, [("residual", layer) for layer in wanted[:, 2].unique().tolist()])
+            seen = read(model, ids, [("residual", layer) for layer in wanted[:, 2].unique().tolist()])
             ends = mask.sum(1) - 1
             for (_, layer), output in seen.items():
                 places, rows, _ = wanted[wanted[:, 2] == layer].T

@@ -14,6 +14,7 @@ from torch.nn.functional import cross_entropy, gelu, layer_norm, pad
 from nla.autoencoder.examples import Examples
 from nla.autoencoder.geometry import Geometry, Layers, Vectors, by_layer
 from nla.autoencoder.lexicon import Lexicon, Slots
+from nla.models.products import product
 from nla.models.sampling import draw
 from nla.probes.linear import Ridge
 
@@ -154,7 +155,7 @@ class Verbalizer(nn.Module):
 
     def shortlist(self, slot: int, query: Tensor, ids: Ids, size: int) -> tuple[Tensor, Tensor]:
         """The logits and ids of the `size` likeliest choices for a slot, given the slots before it in `ids`."""
-        logits = query @ self.table(slot).T
+        logits = product(query, self.table(slot))
         if slot == Slots.CURRENT or slot >= self.slots.expectation.start:
             logits[:, self.lexicon.blank] = -torch.inf
         if slot >= self.slots.expectation.start:

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers.pytorch_utils import Conv1D
 
 from nla.autoencoder.config import TrainConfig
 from nla.autoencoder.examples import Batch, Examples
@@ -17,11 +16,12 @@ from nla.autoencoder.lexicon import Lexicon
 from nla.autoencoder.reference.reconstructor import Reconstructor, direction_error
 from nla.autoencoder.reference.verbalizer import Verbalizer, marked_prompt
 from nla.errors import NLAError
-from nla.learning.schedule import Schedule, keyed, trainable
-from nla.models.copies import twin
-from nla.models.model import Model
+from nla.learning.schedule import Schedule, trainable
+from nla.models.copies import adapted, twin
 from nla.models.tokens import encode, opening_ids
 from nla.models.writer import Writer
+from nla.runs import ranks
+from nla.runs.chance import drawn
 
 PROMPT = "Vector\n{injection_char}\n"
 MARKERS = "@~^|#"
@@ -53,8 +53,8 @@ class Reference(Autoencoder):
         tokenizer.chat_template = tokenizer.chat_template or opening + "{{ messages[0].content }}"
         marker = next((m for m in MARKERS if marked_prompt(writer, PROMPT, m)[1] is not None), MARKERS[0])
         verbalizer = Verbalizer(writer, PROMPT, marker, scale=1.0, max_tokens=max_tokens)
-        verbalizer.module = _adapt(writer, writer.depth, rank)
-        _adapt(reader, geometry.layers[0] + 1, rank)
+        verbalizer.module = adapted(writer, rank, writer.depth)
+        adapted(reader, rank, geometry.layers[0] + 1)
         untrained = cls(geometry, verbalizer, Reconstructor(reader, geometry.layers[0], "{explanation}"))
         untrained.lexicon = lexicon
         return untrained
@@ -91,8 +91,9 @@ class Reference(Autoencoder):
             predictions = self.reconstructor(texts)
             if sound := [row for row, text in enumerate(texts) if text]:
                 direction_error(predictions[sound], vectors[sound]).backward()
-                optimizer.step()
-                optimizer.zero_grad()
+            ranks.average_gradients(trainable(self.reconstructor).values())
+            optimizer.step()
+            optimizer.zero_grad()
             return predictions.detach()
 
         return learn, [optimizer]
@@ -104,10 +105,10 @@ class Reference(Autoencoder):
         return GRPOTrainer(model=self.verbalizer.module, **arguments)
 
     def after_rl(self) -> None:
-        adapted = self.verbalizer.module
-        if "ref" in adapted.peft_config:
-            adapted.delete_adapter("ref")
-        vars(adapted.get_base_model()).pop("forward", None)
+        policy = self.verbalizer.module
+        if "ref" in policy.peft_config:
+            policy.delete_adapter("ref")
+        vars(policy.get_base_model()).pop("forward", None)
 
     def _roll(self, vectors: Vectors, samples: int, temperature: float) -> Rollouts:
         prompts = self.verbalizer.prompts(vectors, samples)
@@ -132,11 +133,11 @@ class Reference(Autoencoder):
         from nla.learning.trainer import minimise
 
         examples, config = lesson.examples, lesson.config
-        teacher = Writer(config.teacher, lesson.run.folder / "teacher", str(examples.device))
+        teacher = Writer(config.teacher, lesson.run.folder / "teacher" / str(ranks.rank()), str(examples.device))
 
         def loss_at(step: int) -> Tensor:
             # Both halves draw the same batches, so the teacher describes each text once.
-            batch = examples.draw(config.batch_size, keyed(lesson.seed, "warm start", step))
+            batch = examples.draw(config.batch_size, drawn(lesson.seed, "warm start", step))
             labels = (
                 _taught(teacher, self.lexicon, examples, batch)
                 if config.teacher.model
@@ -162,16 +163,3 @@ def _taught(teacher: Writer, lexicon: Lexicon, examples: Examples, batch: Batch)
     answers = encode(tokenizer, teacher([TEACHER_PROMPT.format(text=text) for text in texts]), opening=False)
     # The teacher counts in its own tokens; a label must fit the verbalizer's.
     return tokenizer.batch_decode([answer[: teacher.config.max_tokens] for answer in answers])
-
-
-def _adapt(model: Model, depth: int, rank: int) -> nn.Module:
-    """Put LoRA, in place, on every linear layer of the first `depth` blocks."""
-    from peft import LoraConfig, get_peft_model
-
-    linear = {part for part in model.blocks[:depth].modules() if isinstance(part, nn.Linear | Conv1D)}
-    names = [name for name, part in model.module.named_modules() if part in linear]
-    transposed = any(isinstance(part, Conv1D) for part in linear)
-    config = LoraConfig(
-        r=rank, lora_alpha=2 * rank, target_modules=names, fan_in_fan_out=transposed, task_type="CAUSAL_LM"
-    )
-    return get_peft_model(model.module, config).eval()

@@ -30,7 +30,7 @@ class Reconstructor(nn.Module):
         states = self.head.weight.new_zeros(len(rows), model.width)
         for batch in batches([len(row) for row in rows], model.device):
             ids, mask = pad([rows[row] for row in batch], model.device)
-            states[batch] = read(model, ids, mask, [point])[point][torch.arange(len(batch)), mask.sum(1) - 1].float()
+            states[batch] = read(model, ids, [point])[point][torch.arange(len(batch)), mask.sum(1) - 1].float()
         return self.head(states)
 
 

@@ -16,7 +16,7 @@ from nla.autoencoder.reference.verbalizer import Verbalizer
 from nla.errors import NLAError, first_line
 from nla.learning.schedule import assign
 from nla.models.model import Model
-from nla.runs.files import PARTIAL, read_tensors, write_tensors, write_text
+from nla.runs.files import filling, read_tensors, require_empty, write_tensors, write_text
 
 META = "nla_meta.yaml"
 HEAD = "value_head.safetensors"
@@ -55,8 +55,7 @@ def load_released(verbalizer: str, reconstructor: str, dtype: str, device: str) 
 
 def export_released(autoencoder: Reference, base: str, folder: Path) -> None:
     """Write `folder`/av and `folder`/ar, with the adapters merged."""
-    if folder.exists() and any(folder.iterdir()):
-        raise NLAError(f"{folder} is not empty, and is left as it is. Export to a new folder.")
+    require_empty(folder)
     first, second = autoencoder.verbalizer, autoencoder.reconstructor
     left, marker, right = first.prompt[first.marker_at - 1 : first.marker_at + 2]
     meta = {
@@ -76,7 +75,12 @@ def export_released(autoencoder: Reference, base: str, folder: Path) -> None:
         },
         "prompt_templates": {"av": first.template, "ar": second.template},
     }
-    staging = folder.with_name(folder.name + PARTIAL)
+    with filling(folder) as staging:
+        _write_halves(autoencoder, meta, staging)
+
+
+def _write_halves(autoencoder: Reference, meta: dict[str, Any], staging: Path) -> None:
+    first, second = autoencoder.verbalizer, autoencoder.reconstructor
     writer = _merged(first.model)
     writer.module.set_input_embeddings(writer.module.get_input_embeddings().embedding)
     writer.module.save_pretrained(staging / "av")
@@ -93,7 +97,6 @@ def export_released(autoencoder: Reference, base: str, folder: Path) -> None:
     for role in ROLES:
         first.model.tokenizer.save_pretrained(staging / role)
         write_text(staging / role / META, yaml.safe_dump({**meta, "role": role}, allow_unicode=True))
-    staging.replace(folder)
 
 
 def _meta(source: str, role: str) -> dict[str, Any]:

@@ -64,7 +64,7 @@ class Verbalizer(nn.Module):
         )
         answered = mask[:, 1:].bool()
         answered[:, : len(self.prompt) - 1] = False
-        return cross_entropy(logits_at(self.model, ids[:, :-1], mask[:, :-1], answered), ids[:, 1:][answered])
+        return cross_entropy(logits_at(self.model, ids[:, :-1], answered), ids[:, 1:][answered])
 
 
 def marked_prompt(model: Model, template: str, marker: str) -> tuple[list[int], int | None]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from nla.data.survey import MISSING, Item, Survey
 from nla.errors import NLAError
-from nla.learning.schedule import keyed
+from nla.runs.chance import keyed
 
 UNITS = ("grids", "answers")
 NEW_SHARE = 0.2

@@ -16,13 +16,17 @@ from nla.errors import NLAError, require_at_least, require_choice
 from nla.learning.opinions.baselines import Filtering
 from nla.learning.opinions.holdout import Asked, spread
 from nla.learning.opinions.respondent import POSITIONS, Respondent, Tokens, word_vectors
-from nla.learning.schedule import Budget, Schedule, assign, keyed, trainable
+from nla.learning.order import step_rows
+from nla.learning.schedule import Budget, Schedule, assign, trainable
 from nla.models.model import Model, as_model
 from nla.probes.factors import Factors
 from nla.runs.files import read_json, read_tensors, write_json, write_tensors
 from nla.runs.folder import Run
 
 FOLDER = "personas"
+# More would leave a batch with few questions.
+POOLED = 3
+STEPS_A_QUESTION, MOST_STEPS = 80, 4000
 
 
 @dataclass
@@ -31,7 +35,8 @@ class TokenConfig:
     """Of the question: after, or before as in the paper, which takes tens of times as long."""
     answers: int = 5000
     """So many are trained on."""
-    steps: int = 600
+    steps: int | None = None
+    """By default 80 for each question, up to 4,000."""
     batch_size: int = 32
     learning_rate: float = 3e-3
     hidden: int = 256
@@ -112,16 +117,18 @@ class Personas:
         soft = torch.from_numpy(filtering.probabilities(asked)).float()
         targets = soft.lerp(one_hot(torch.from_numpy(asked.truth), soft.shape[1]).float(), 1 - config.soft)
 
+        steps = config.steps or min(MOST_STEPS, STEPS_A_QUESTION * len(self.items))
+        order = step_rows(list(map(respondent.length, asked.items)), steps, config.batch_size, seed, POOLED)
+
         def loss_at(step: int) -> Tensor:
-            passes, places = np.divmod(step * config.batch_size + np.arange(config.batch_size), len(asked))
-            rows = keyed(seed, "answers", int(passes[0])).permutation(len(asked))[places]
+            rows = order[step]
             logits = respondent.logits(self.tokens(vectors[rows]), asked.items[rows].tolist())
             return cross_entropy(logits, targets[rows].to(logits))
 
         parameters = trainable(self._network)
         optimizer = adam(parameters.values(), config.learning_rate)
-        schedule = Schedule(run, "tokens", Budget(config.steps), seed, parameters, [optimizer], {"loss": "loss"})
-        steps = minimise(self.model, self._network, loss_at, schedule)
+        schedule = Schedule(run, "tokens", Budget(steps), seed, parameters, [optimizer], {"loss": "loss"})
+        minimise(self.model, self._network, loss_at, schedule)
         self._save(run.folder)
         return {"steps": steps}
 

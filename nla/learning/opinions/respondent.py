@@ -63,6 +63,9 @@ class Respondent:
         """Where the token and the last position of each row stand, in the pass that `logits` makes."""
         return [(start := self._starts.reread(item), start + len(self._ends[item])) for item in items]
 
+    def length(self, item: int) -> int:
+        return len(self._starts.rows[item]) + len(self._ends[item])
+
     def cost(self, item: int) -> int:
         """In tokens."""
         return self._starts.cost(item) + 1 + len(self._ends[item])

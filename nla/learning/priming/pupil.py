@@ -13,11 +13,12 @@ from transformers import TrainerCallback
 
 from nla.errors import NLAError, require_at_least
 from nla.learning.priming.anchors import Anchor
-from nla.learning.schedule import keyed, trainable
+from nla.learning.schedule import trainable
 from nla.learning.topk import ignore_largest, largest
 from nla.models.copies import twin
 from nla.models.model import Model
 from nla.models.packing import Packer
+from nla.runs.chance import keyed
 from nla.runs.folder import Run
 from nla.runs.resources import require_memory
 

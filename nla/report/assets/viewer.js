@@ -20,13 +20,14 @@
   };
   const COLUMN_WIDTH = { change: 84, expects: 58, topic: 92, quote: 130 };
   const LAYERS_LISTED = 5;
-  let pinned, positions, squares, tokens;
+  const [AXIS_WIDTH, SPARE_COLUMNS] = [38, 16];
+  let pinned, positions, squares, tokens, drawn, sought = "";
 
   const at = (position, layer) => byKey.get(key({ document: pinned.document, position, layer }));
   const doubtful = (cell) => cell.unfamiliar || cell.read_as !== cell.layer;
   const score = (cell) => (cell.fve ?? cell.cosine).toFixed(2);
   const said = (cell) => (compared ? [cell.text, cell.tuned_text, cell.change].join("\n") : cell.text);
-  const matches = (cell) => said(cell).toLowerCase().includes($("search").value.toLowerCase());
+  const matches = (cell) => !sought || (cell.folded ??= said(cell).toLowerCase()).includes(sought);
   const gist = (text) => text.match(/"([^"]+)"/)?.[1] ?? text.replace(/\.$/, "");
 
   function paint(element, cell) {
@@ -38,7 +39,6 @@
 
   function drawDocument() {
     const words = DATA.documents[pinned.document];
-    const label = $("label").value;
     positions = distinct(cells.filter((cell) => cell.document === pinned.document), "position");
     $("document").value = pinned.document;
     tokens = words.map((word) => make("span", "token", ...tokenParts(word)));
@@ -48,29 +48,44 @@
       tokens[position].classList.add("decoded");
       tokens[position].cell = () => at(position, pinned.layer);
     }
+  }
+
+  // Only the columns in sight and some on each side are in the page. A gap stands for the rest.
+  function drawColumns(redraw) {
+    const [label, box] = [$("label").value, $("scroller")];
+    const width = COLUMN_WIDTH[label];
+    $("grid").style.width = `${AXIS_WIDTH + positions.length * width}px`;
+    const left = Math.floor(box.scrollLeft / width);
+    const right = Math.min(positions.length, Math.ceil((box.scrollLeft + box.clientWidth) / width));
+    if (!redraw && drawn[0] <= left && right <= drawn[1]) return;
+    drawn = [Math.max(0, left - SPARE_COLUMNS), Math.min(positions.length, right + SPARE_COLUMNS)];
+    const line = (name, parts) => make("tr", "", make("th", "", name), make("th", "gap"), ...parts, make("th", "gap"));
+    const chosen = positions.slice(...drawn);
+    const head = line("layer", chosen.map((position) => make("th", "", visible(DATA.documents[pinned.document][position]))));
+    [AXIS_WIDTH, drawn[0] * width, ...chosen.map(() => width), (positions.length - drawn[1]) * width].forEach(
+      (pixels, i) => (head.children[i].style.width = `${pixels}px`),
+    );
     squares = new Map();
-    const head = make("tr", "", make("th", "", "layer"));
-    for (const position of positions) head.append(make("th", "", visible(words[position])));
-    const rows = [...layers].reverse().map((layer) => {
-      const row = make("tr", "", make("th", "", layer));
-      for (const cell of positions.map((position) => at(position, layer))) {
-        const shown = label === "expects" ? cell.expects[0] : cell[label];
-        const square = make("td", "", label === "change" ? gist(shown) : shown ? shown.trim() || visible(shown) : cell.text);
-        square.cell = () => cell;
-        squares.set(cell, square);
-        row.append(square);
-      }
-      return row;
-    });
-    head.firstChild.style.width = "38px";
-    $("grid").style.width = `${38 + positions.length * COLUMN_WIDTH[label]}px`;
+    const squareOf = (cell) => {
+      const shown = label === "expects" ? cell.expects[0] : cell[label];
+      const words = label === "change" ? gist(shown) : shown ? shown.trim() || visible(shown) : cell.text;
+      const square = make("td", cell === pinned ? "pinned" : "", words);
+      square.cell = () => cell;
+      squares.set(cell, square);
+      return square;
+    };
+    const rows = [...layers].reverse().map((layer) => line(layer, chosen.map((position) => squareOf(at(position, layer)))));
+    squares.forEach(paint);
     $("grid").replaceChildren(head, ...rows);
-    paintAll();
+  }
+
+  function paintTokens() {
+    for (const position of positions) paint(tokens[position], at(position, pinned.layer));
   }
 
   function paintAll() {
     squares.forEach(paint);
-    for (const position of positions) paint(tokens[position], at(position, pinned.layer));
+    paintTokens();
     $("most").textContent = $("measure").value === "size" ? largest.toPrecision(2) : 1;
     $("matches").textContent = $("search").value && `${cells.filter(matches).length} of ${cells.length} match`;
   }
@@ -132,10 +147,16 @@
   }
 
   function pin(cell, redraw = false) {
-    const moved = pinned?.document !== cell.document;
+    const [moved, raised] = [pinned?.document !== cell.document, pinned?.layer !== cell.layer];
     pinned = cell;
-    if (moved || redraw) drawDocument();
-    for (const position of positions) paint(tokens[position], at(position, cell.layer));
+    if (moved) drawDocument();
+    if (moved || redraw) drawColumns(true);
+    if (!squares.has(cell)) {
+      $("scroller").scrollLeft = positions.indexOf(cell.position) * COLUMN_WIDTH[$("label").value] - $("scroller").clientWidth / 2;
+      drawColumns(true);
+    }
+    if (moved) paintAll();
+    else if (raised) paintTokens();
     document.querySelectorAll(".pinned").forEach((element) => element.classList.remove("pinned"));
     for (const element of [squares.get(cell), tokens[cell.position]]) element.classList.add("pinned");
     reveal($("scroller"), squares.get(cell), 26);
@@ -170,11 +191,15 @@
     const after = cells.indexOf(pinned) + 1;
     pin(cells.slice(after).find(matches) ?? cells.find(matches) ?? pinned);
   });
-  $("search").addEventListener("input", paintAll);
+  $("search").addEventListener("input", () => {
+    sought = $("search").value.toLowerCase();
+    paintAll();
+  });
+  for (const [target, event] of [[$("scroller"), "scroll"], [window, "resize"]]) target.addEventListener(event, () => drawColumns(false));
   $("measure").addEventListener("change", paintAll);
   $("label").addEventListener("change", () => pin(pinned, true));
   $("document").addEventListener("change", () => pin(opening(Number($("document").value))));
-  $("export-json").addEventListener("click", () => download("decodings.json", JSON.stringify(cells.filter(matches))));
+  $("export-json").addEventListener("click", () => download("decodings.json", JSON.stringify(cells.filter(matches), columns)));
   $("export-csv").addEventListener("click", () => {
     const rows = [columns, ...cells.filter(matches).map((cell) => columns.map((name) => cell[name]))];
     download("decodings.csv", "\ufeff" + rows.map((row) => row.map(csvCell).join(",")).join("\r\n"));

@@ -7,7 +7,7 @@ import torch
 import nla
 from nla.cli import main
 from nla.data import lists
-from nla.learning.membership import _scores, membership
+from nla.models.membership import _scores, membership
 from nla.models.tokens import encode, spell
 
 
