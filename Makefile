@@ -14,11 +14,13 @@ test: .venv/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-slow: .venv/installed
-	$(BIN)/pytest -m slow
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow --numprocesses 2 --dist loadfile
 
-benchmark: .venv/installed
-	$(BIN)/python benchmarks/speed.py
-	$(BIN)/python benchmarks/recipes.py
+# The peers have an environment of their own, which keeps them out of the pins.
+benchmark:
+	$(PYTHON) -m venv .venv/peers
+	.venv/peers/bin/pip install --quiet --constraint constraints.txt --editable '.[peers]'
+	.venv/peers/bin/python -m benchmarks.speed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -1,12 +1,12 @@
 # @package _global_
-# For one 80 GB GPU a rank. docs/scaling.md works out its memory and time; it has not been run.
+# For a GPU of 40 GB a rank. docs/scaling.md works out its memory and time; it has not been run.
 model:
   name: Qwen/Qwen2.5-7B-Instruct
   dtype: bfloat16
-layers: ["4::4"]
+layers: ["2::4"]
 train:
-  minutes: 120
-  tokens: 2000000
+  minutes: 60
+  tokens: 1000000
   hidden: 1024
   batch_size: 1024
   learning_rate: 2.0e-3

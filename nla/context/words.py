@@ -22,9 +22,9 @@ class Keywords:
     """BM25 over some texts."""
 
     def __init__(self, texts: Sequence[str]) -> None:
-        self._index = bm25s.BM25()
+        self._index, self._count = bm25s.BM25(), len(texts)
         # It cannot index texts that are all empty.
         self._index.index([stems(text) or [" "] for text in texts], show_progress=False)
 
     def __call__(self, query: str) -> np.ndarray:
-        return self._index.get_scores(stems(query) or [""])
+        return self._index.get_scores(words) if (words := stems(query)) else np.zeros(self._count)

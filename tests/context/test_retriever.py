@@ -5,6 +5,7 @@ import pytest
 
 import nla
 from nla.context.budget import Budget
+from nla.context.words import Keywords
 
 NOTES = {
     "Bees.md": "# Bees\n\nHives swarm in May. See [[Smoker]] and [[Home]].",
@@ -70,3 +71,7 @@ def test_an_index_never_takes_over_a_folder(opened, tmp_path):
     with pytest.raises(nla.NLAError, match="left as it is"):
         opened(index=tmp_path / "notes")
     assert {path.name for path in (tmp_path / "notes").iterdir()} == set(NOTES)
+
+
+def test_a_question_of_function_words_matches_nothing():
+    assert Keywords(["The ferry", "Who is it?"])("Who?").tolist() == [0, 0]

@@ -130,7 +130,7 @@ def test_base_tuned_and_difference_stand_side_by_side(page, trained, tuned_run, 
     report.tables["grid"]["change_cosine"] = 0.5
     report.figures.append(heat("Heat", "", "AUC", {(0, "<b>"): 0.5, (1, "<b>"): 0.9}, [0.5, 1]))
     page.set_content(report.html())
-    page.locator("#grid td").nth(3).click()
-    cell = report.tables["grid"].query("layer == 2").iloc[3]
+    page.locator("#grid tr").nth(1).locator("td").nth(-3).click()
+    cell = report.tables["grid"].query("layer == 2").iloc[-3]
     assert page.locator("#sides .decoding").all_text_contents() == [cell["text"], cell["tuned_text"], HOSTILE]
     assert page.locator(".heatmaplayer image").count() == 1 and not page.evaluate("window.hacked")

@@ -22,8 +22,8 @@ from nla.data.world import World
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-# These need a cluster or a GPU. test_ranks.py and test_sweeps.py run their like.
-ELSEWHERE = ("hydra/launcher=slurm", "size=7b")
+# These start other processes, which have no stand-in for the Hub. test_sweeps.py runs them.
+ELSEWHERE = ("hydra/launcher=slurm", "hydra/launcher=joblib")
 KEYS = ["taxes_1", "taxes_2", "roads_1", "roads_2"]
 
 
@@ -86,7 +86,7 @@ def write_files(folder):
         "versions.jsonl": [{"doc_id": v.document, "date": str(v.date), "text": v.text} for v in world.versions()],
         "chats.jsonl": [{"messages": [{"role": "user", "content": text}]} for text in texts],
         "facts.jsonl": [{"text": each["text"]} for each in facts],
-        "facts.csv": [each | {"text": f"{each['text']} It was vermilion."} for each in facts],
+        "facts.csv": json.loads(json.dumps(facts).replace(facts[0]["keyword"], "vermilion")),
         "quiz.csv": asked,
         "questions.csv": [{"question": each["question"]} for each in asked],
         "20220617_qa.jsonl": [
