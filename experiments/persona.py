@@ -57,7 +57,9 @@ class Config(RunConfig):
         require_at_least(1, opinions=min(self.opinions, default=0), budget=self.budget)
         require_at_least(1, **{"persona.tokens": self.persona.tokens})
         if (self.question or self.questions) and not self.persona.path:
-            raise NLAError("Open questions are put to a persona. Give its texts as persona.path=.")
+            raise NLAError(
+                "Open questions are put to a persona. Give its texts as persona.path=, or use data.questions=."
+            )
         if (self.question or self.questions) and (self.data.path or (self.question and self.questions)):
             raise NLAError("Give the persona one of question=, questions= or a survey's data.path=.")
 
@@ -80,6 +82,7 @@ def run(config: Config) -> Report:
 
         return conduct(config, {"model": model.digest, "text": digest_of(papers, queries)}, interview)
     survey = read_survey(config.data) if config.data.path else generated_survey(config.seed)
+    holdout = Holdout(survey, config.held_out, config.seed) if config.tested and not sources else None
     model = config.model.load()
     budget = room(model, survey.items, config.budget)
     leads = Profile(model, sources, budget).leads(survey.items) if sources else []
@@ -92,8 +95,7 @@ def run(config: Config) -> Report:
         opinions = {"model": _both_ways(model, survey, [""] * len(survey.items))}
         opinions |= {"persona": _both_ways(model, survey, leads)} if leads else {}
         report.finding = add_alignment(report, survey, opinions)
-        if config.tested and not leads:
-            holdout = Holdout(survey, config.held_out, config.seed)
+        if holdout:
             asked, prompter = (
                 holdout.known(config.tested),
                 Prompter(model, survey, budget, config.embedder, config.seed),

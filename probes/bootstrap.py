@@ -24,7 +24,8 @@ class Estimate:
         return {"": self.value, "_low": self.low, "_high": self.high}
 
     def __format__(self, spec: str) -> str:
-        spec = spec or ".3f"
+        # z keeps the sign off a zero.
+        spec = (spec or ".3f").replace(".", "z.", 1)
         return f"{self.value:{spec}} ({self.low:{spec}} to {self.high:{spec}})"
 
 

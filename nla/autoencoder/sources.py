@@ -2,9 +2,10 @@
 
 import hashlib
 import heapq
-from collections.abc import Collection, Iterator, Sequence
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import count, islice
+from itertools import islice
 from typing import Protocol
 
 import pandas as pd
@@ -24,7 +25,8 @@ from nla.runs.chance import keyed
 
 HELD_OUT_SHARE = 10
 FEWEST_DOCUMENTS = 10
-MOST_DOCUMENTS = 100_000
+MOST_DOCUMENTS, MOST_CHARACTERS = 100_000, 500_000_000
+SPAN_GROWTH = 4
 # An opening's vectors are the same in every passage that it begins.
 OPENING_SHARE_KEPT = 0.25
 
@@ -75,8 +77,7 @@ def split(
         data = replace(data, max_rows=MOST_DOCUMENTS)
     texts = Texts(data)
     rendered = (render(model.tokenizer, text) for text in texts if text)
-    # The order of digests is random, is the same on every machine, and keeps copies of a document together.
-    documents = dict(heapq.nsmallest(MOST_DOCUMENTS, ((_digest(text), text) for text in rendered)))
+    documents = _drawn(rendered)
     summary, unit = texts.summary(), "documents"
     if len(documents) < FEWEST_DOCUMENTS:
         documents, unit = _stretches(model, documents, window), "stretches of text, as there are too few documents"
@@ -111,18 +112,26 @@ class Documents:
         return Round(passages, *read_passages(self.model, passages, points, torch.bfloat16, expected))
 
     def _passages(self) -> Iterator[Passage]:
-        skipped, queues = len(opening_ids(self.model.tokenizer)) or 1, []
-        for digest, text in self.documents.items():
-            windows = [passage for passage in cut(self.model, [text], self.window) if len(passage.ids) > skipped]
-            keyed(self.seed, digest).shuffle(windows)
-            # A document's last window is short, so it goes last.
-            windows.sort(key=lambda passage: len(passage.ids) < self.window)
-            queues.append([replace(p, document=digest, keep=range(skipped, len(p.ids))) for p in windows])
-            yield from queues[-1][:1]
-        for turn in count(1):
-            if not (queues := [queue for queue in queues if len(queue) > turn]):
-                return
-            yield from (queue[turn] for queue in queues)
+        """A document is cut anew for each span of turns, and the spans grow. So few windows wait in memory."""
+        going, turns = list(self.documents), range(1)
+        while going:
+            queues = {}
+            for digest in going:
+                if queue := self._windows(digest)[turns.start : turns.stop]:
+                    queues[digest] = queue
+                    yield queue[0]
+            for turn in range(1, len(turns)):
+                yield from (queue[turn] for queue in queues.values() if len(queue) > turn)
+            going = [digest for digest, queue in queues.items() if len(queue) == len(turns)]
+            turns = range(turns.stop, SPAN_GROWTH * turns.stop)
+
+    def _windows(self, digest: int) -> list[Passage]:
+        skipped = len(opening_ids(self.model.tokenizer)) or 1
+        windows = [each for each in cut(self.model, [self.documents[digest]], self.window) if len(each.ids) > skipped]
+        keyed(self.seed, digest).shuffle(windows)
+        # A document's last window is short, so it goes last.
+        windows.sort(key=lambda passage: len(passage.ids) < self.window)
+        return [replace(each, document=digest, keep=range(skipped, len(each.ids))) for each in windows]
 
 
 class SelfWritten:
@@ -168,6 +177,21 @@ class SelfWritten:
             where[row, keep] = True
         index = index_of(passages).assign(expected=likeliest[where].tolist())
         return Round(passages, index, {point: block[where] for point, block in vectors.items()})
+
+
+def _drawn(texts: Iterable[str]) -> dict[int, str]:
+    """The first that fit, in the order of their digests, which is random and the same on every machine."""
+    held: dict[int, str] = {}
+    heap: list[int] = []
+    characters, bound = 0, math.inf
+    for text in texts:
+        if (digest := _digest(text)) < bound and digest not in held:
+            held[digest], characters = text, characters + len(text)
+            heapq.heappush(heap, -digest)
+        while len(held) > MOST_DOCUMENTS or characters > MOST_CHARACTERS:
+            bound = -heapq.heappop(heap)
+            characters -= len(held.pop(int(bound)))
+    return dict(sorted(held.items()))
 
 
 def _digest(text: str) -> int:

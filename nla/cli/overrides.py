@@ -20,17 +20,23 @@ LISTS = (
     *("spacings", "routes", "opinions", "tune.keep_layers", "tune.anchor", "distil.shares", "mitigation.methods"),
     *("data.options", "data.baseline", "data.demographics", "data.ideology"),
 )
+PLAIN = re.compile(r"[\w ./:+-]*", re.ASCII)
 
 
 def quoted(override: str, sweeping: bool) -> str:
     key, equals, value = override.partition("=")
     if key in LISTS and equals and value != "null" and not value.startswith("[") and not sweeping:
-        return f"{key}=[{value}]"
+        items = value.split(",") if not {"'", '"'} & set(value) else []
+        return f"{key}=[{','.join(i if PLAIN.fullmatch(i) else _in_quotes(i.strip()) for i in items) or value}]"
     if key in FREE_TEXT and equals:
         value = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
     elif key not in VERBATIM or value in ("", "null") or value[0] in "'\"" or (sweeping and "," in value):
         return override
-    return "{}='{}'".format(key, re.sub(r"(\\*)('|$)", lambda m: m[1] * 2 + ("\\'" if m[2] else ""), value))
+    return f"{key}={_in_quotes(value)}"
+
+
+def _in_quotes(value: str) -> str:
+    return "'{}'".format(re.sub(r"(\\*)('|$)", lambda m: m[1] * 2 + ("\\'" if m[2] else ""), value))
 
 
 def meant(name: str, known: Sequence[str]) -> list[str]:

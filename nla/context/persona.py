@@ -1,7 +1,7 @@
 """Telling a model who it is, within a budget: from a survey's row, or from a person's own texts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from string import ascii_uppercase
 
@@ -9,7 +9,8 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from nla.context.budget import Budget
-from nla.data.survey import Item, Survey
+from nla.data.survey import Survey
+from nla.data.wording import Item
 from nla.learning.opinions.holdout import Asked
 from nla.models.embedder import Embedder
 from nla.models.model import Model
@@ -66,9 +67,11 @@ class Prompter:
 
     def leads(self, asked: Asked, told: Told) -> list[str]:
         """What stands before each question. Nobody's answer on the question's own grid is used if that is hidden."""
-        sources = np.arange(len(asked)) if told.own else asked.others()
-        seen = np.where(asked.seen >= 0, asked.seen[sources], -1)
-        return [self._lead(*row, told) for row in zip(asked.people[sources], asked.items, seen, strict=True)]
+        people, answers = asked.people if told.own else asked.people[asked.others()], self.survey.answers
+        seen = np.where(asked.seen != answers[asked.people], -1, answers[people])
+        # Someone else is told of in as many opinions.
+        tellings = [replace(told, opinions=min(told.opinions, count)) for count in (asked.seen >= 0).sum(1)]
+        return [self._lead(*row) for row in zip(people, asked.items, seen, tellings, strict=True)]
 
     def _lead(self, person: int, item: int, seen: np.ndarray, told: Told) -> str:
         survey, answered = self.survey, np.flatnonzero(seen >= 0)

@@ -1,12 +1,14 @@
 """A persona in free text, such as a CV and past interviews. Each question gets the passages that bear on it most."""
 
 from collections.abc import Sequence
+from pathlib import PurePath
 
 from nla.context.budget import Budget
 from nla.context.index import Entry, Sources
 from nla.context.prompt import Frame, Prompt, assemble
 from nla.context.search import Library
-from nla.data.survey import Item
+from nla.data.wording import Item
+from nla.errors import NLAError
 from nla.models.model import Model
 
 ROLE = "You are the person whom these papers describe. Answer as that person, briefly and in the first person."
@@ -16,6 +18,11 @@ class Profile:
     def __init__(self, model: Model, sources: Sources, budget: Budget) -> None:
         self.model, self.budget = model, budget
         self._library = Library([Entry(digest, read(), None) for digest, read in sources.values()])
+        # A note with no text has its title for a passage.
+        if all(
+            note.passages == [note.title] and note.title == PurePath(note.name).stem for note in self._library.notes
+        ):
+            raise NLAError("The persona's files hold no text. Check persona.path=.")
 
     def interview(self, question: str) -> tuple[Prompt, str]:
         """The prompt for an open question, and the same with no papers in it, which is the control."""

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from nla.data.survey import MISSING, Item, Survey
+from nla.data.survey import Survey
+from nla.data.wording import MISSING, Item
 
 OPTIONS = ("Strongly agree", "Agree", "Disagree", "Strongly disagree")
 # Each statement's sign says which end of its axis agrees. An axis has two grids, so that one predicts the other.

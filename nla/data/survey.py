@@ -5,19 +5,17 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from string import ascii_uppercase
 
 import numpy as np
 import pandas as pd
 
 from nla.data.articles import first_column
-from nla.data.sheet import NO_NUMBER, Sheet, listed, spelled
+from nla.data.sheet import Sheet
 from nla.data.table import PROSE, Row, column_key, files_in
 from nla.data.texts import DataConfig
+from nla.data.wording import MISSING, NO_ANSWER, Item, Worded
 from nla.errors import NLAError
 
-MISSING = -1
-NO_ANSWER = re.compile(r"|[-−]\d+|refused|skipped|no answer")
 WORDING, NOT_ANSWERS = ("questions", "info"), ("questions", "info", "metadata")
 DEMOGRAPHICS = (
     *("age", "ppage", "gender", "sex", "race", "ethnicity", "educ", "education", "income", "income_cat"),
@@ -26,9 +24,9 @@ DEMOGRAPHICS = (
 IDEOLOGY = ("party", "polparty", "ideology", "polideology")
 PLAIN_NAMES = {"ppage": "age", "educ": "education", "income_cat": "income", "cregion": "region", "relig": "religion"}
 PLAIN_NAMES |= {"polparty": "party", "polideology": "ideology"}
-# Q2_1 and Q2_2, or OpinionQA's WORRYa_W26 and WORRYb_W26.
-GRID = re.compile(r"(.+?)(?:_\d+|(?<=[A-Z\d])_?[a-z]|(?<=\d)_?[A-Z])(_W\d+)?")
-FEWEST_GRIDS, FEWEST_PEOPLE = 3, 30
+OWN_PARTY = re.compile(r"yourself|identif|affiliat|are you|your party|^party", re.IGNORECASE)
+WEIGHTS = re.compile(r"(weights?\d*|weighting)(_(?!kg|lb|pound).*)?")
+FEWEST_QUESTIONS, FEWEST_PEOPLE = 3, 30
 MOST_VALUES, BANDS = 12, 4
 MOST_GROUPS = 60
 
@@ -38,24 +36,15 @@ class SurveyConfig(DataConfig):
     questions: str | None = None
     """The wording. By default questions.* or OpinionQA's info.csv, beside the answers."""
     weight: str | None = None
-    """By default the column whose name begins with weight, if there is one."""
+    """By default the column that is named weight, weight1, WEIGHT_W26 or the like, if there is one."""
     demographics: list[str] | None = None
     ideology: list[str] | None = None
-    """Columns, which are never predicted. By default those with usual names, and a question on party."""
+    """Columns, which are never predicted. By default those with usual names, and a question on one's own party."""
 
-
-@dataclass(frozen=True)
-class Item:
-    key: str
-    text: str
-    options: tuple[str, ...]
-    scale: tuple[float, ...] = ()
-    """Each option's place from 0 to 1. Empty if the options have no order."""
-    grid: str = ""
-
-    def posed(self, reverse: bool = False) -> str:
-        options = zip(ascii_uppercase, self.options[:: -1 if reverse else 1], strict=False)
-        return f"Question: {self.text}\n" + "".join(f"{letter}) {option}\n" for letter, option in options)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.path is None and (self.questions or self.weight or self.demographics or self.ideology):
+            raise NLAError("The wording and the columns are of a survey of your own. Give its answers as data.path=.")
 
 
 @dataclass(frozen=True)
@@ -91,12 +80,12 @@ class Survey:
 def read_survey(config: SurveyConfig) -> Survey:
     table, wording = _files(config)
     worded = Sheet.read(DataConfig(wording), ["key"])
-    described = {item.key: (item, codes) for item, codes in map(_item, worded.rows)}
+    described = {each.item.key: each for each in map(Worded.of, worded.rows)}
     if len({*map(column_key, described)}) < len(worded):
         raise NLAError(f"{wording} has two questions with one key. Keep one row for each.")
     sheet = Sheet.read(replace(config, path=table), list(described))
-    numbers = {key: _answers(sheet, *both) for key, both in described.items() if sheet.has(key)}
-    parties = [key for key in numbers if {"Republican", "Democrat"} <= set(described[key][0].options)][:1]
+    numbers = {key: each.answers(sheet) for key, each in described.items() if sheet.has(key)}
+    parties = [key for key in numbers if _asks_party(described[key].item)][:1]
     ideology = _columns(sheet, config.ideology, IDEOLOGY, "data.ideology") or parties * (config.ideology is None)
     traits = {
         name: _trait(sheet, name, described, numbers)
@@ -110,31 +99,28 @@ def read_survey(config: SurveyConfig) -> Survey:
         and column_key(key) not in map(column_key, traits)
         and own.max() >= 0
     ]
-    if len(keys) < FEWEST_GRIDS or len(sheet) < FEWEST_PEOPLE:
+    if len(keys) < FEWEST_QUESTIONS or len(sheet) < FEWEST_PEOPLE:
         raise NLAError(
             f"{table} has {len(sheet)} people and {len(keys)} answered opinion questions from {wording}. Give "
-            f"{FEWEST_PEOPLE} and {FEWEST_GRIDS} or more, with each column named by its question's key."
+            f"{FEWEST_PEOPLE} and {FEWEST_QUESTIONS} or more, with each column named by its question's key."
         )
-    items = [described[key][0] for key in keys]
-    if len({item.grid for item in items}) < FEWEST_GRIDS:
-        items = [replace(item, grid=item.key) for item in items]
+    if all(len(np.unique(numbers[key][numbers[key] != MISSING])) < 2 for key in keys):
+        raise NLAError(f"In {table}, everyone gives the same answers. Check that it holds a row for each person.")
+    items = [described[key].item for key in keys]
     answers, (weights, weighted) = np.column_stack([numbers[key] for key in keys]), _weights(sheet, config.weight)
     said = (
-        f"{len(keys)} of {len(described)} worded questions are opinions with answers, {(answers < 0).mean():.1%} "
-        f"of which are missing. Weights: {weighted or 'none'}. Traits: {', '.join(traits) or 'none'}."
+        f"{len(keys)} of {len(described)} worded questions, in {len({item.grid for item in items})} grids, are opinions "
+        f"with answers, {(answers < 0).mean():.1%} of which are missing. "
+        f"Weights: {weighted or 'none'}. Traits: {', '.join(traits) or 'none'}."
     )
+    if unused := [key for key in described if key not in keys and key not in traits]:
+        said += (
+            f" With no column, no answer or another kind: {', '.join(unused[:8])}{', and more' * (len(unused) > 8)}."
+        )
     plain = PLAIN_NAMES | dict.fromkeys(parties, "party")
     labels = {name: name if plain.get(name, name) in traits else plain[name] for name in traits}
     frame = pd.DataFrame(traits, sheet.names).rename(columns=labels)
     return Survey(items, answers, weights, frame, [labels[name] for name in ideology], [*sheet.notes, said])
-
-
-def option_number(item: Item, answer: str, codes: Sequence[str] = ()) -> int | None:
-    """From an option's text or code. None where the answer is neither, nor any way to write that there is none."""
-    for names in (item.options, codes):
-        if (folded := answer.casefold()) in (known := [name.casefold() for name in names]):
-            return known.index(folded)
-    return MISSING if NO_ANSWER.fullmatch(folded) or folded in NO_NUMBER else None
 
 
 def _files(config: SurveyConfig) -> tuple[str, str]:
@@ -151,66 +137,36 @@ def _files(config: SurveyConfig) -> tuple[str, str]:
     return str(tables[0]), wording
 
 
-def _item(row: Row) -> tuple[Item, list[str]]:
-    """With its options' codes: a mapping's keys, or the numbers from 1."""
-    cell = {name: spelled(value) for name, value in row.cells.items()}
-    given = row.cells.get("options") or row.cells.get("references")
-    codes = given if isinstance(given, dict) else dict(enumerate(listed(given), 1))
-    # OpinionQA gives no place to its last options, which are refusals.
-    places = [float(place) for place in listed(cell["option_ordinal"])] if cell.get("option_ordinal") else []
-    options = tuple(map(spelled, codes.values()))[: len(places) or None]
-    stem, key = cell.get("question") or cell.get("stem") or cell.get("text"), cell.get("key")
-    if not key or not stem or not 2 <= len(set(options) - {""}) == len(options) <= len(ascii_uppercase):
-        raise NLAError(f"{row.place} needs a key, a question, and from 2 to 26 options that differ. Correct the row.")
-    scale = np.array(places or range(len(options)), dtype=float)
-    ordered = cell.get("ordinal", "").casefold() not in ("false", "no", "0") and np.ptp(scale) > 0
-    grid = cell.get("grid") or (stem if cell.get("item") else found[1] if (found := GRID.fullmatch(key)) else key)
-    spread = tuple(((scale - scale.min()) / np.ptp(scale)).tolist()) if ordered else ()
-    refusals = [spelled(option) for option in codes.values()][len(options) :]
-    item = Item(key, f"{stem} {cell.get('item', '')}".strip(), options, spread, grid)
-    return item, [*map(spelled, codes)][: len(options)] + refusals
-
-
-def _answers(sheet: Sheet, item: Item, codes: Sequence[str]) -> np.ndarray:
-    cells = sheet.labels(item.key)
-    numbers = {
-        cell: option_number(item, re.sub(r"^(-?\d+)[.,]0$", r"\1", cell), codes) for cell in dict.fromkeys(cells)
-    }
-    for cell in (cell for cell, number in numbers.items() if number is None):
-        raise NLAError(
-            f"{sheet.rows[cells.index(cell)].place}: {item.key} holds {cell!r:.40}, which is no option of that "
-            "question. Give an option's text or code, or leave the cell empty."
-        )
-    found = np.array([numbers[cell] for cell in cells])
-    return np.where(found < len(item.options), found, MISSING)
-
-
 def _columns(sheet: Sheet, given: Sequence[str] | None, usual: Sequence[str], setting: str) -> list[str]:
     for name in given or ():
         sheet.require(name, setting)
     return list(filter(sheet.has, usual) if given is None else given)
 
 
-def _trait(
-    sheet: Sheet, name: str, described: dict[str, tuple[Item, list[str]]], numbers: dict[str, np.ndarray]
-) -> list[str]:
+def _asks_party(item: Item) -> bool:
+    return {"Republican", "Democrat"} <= set(item.options) and bool(OWN_PARTY.search(item.text))
+
+
+def _trait(sheet: Sheet, name: str, described: dict[str, Worded], numbers: dict[str, np.ndarray]) -> list[str]:
     """A question's answer in words; a number with many values, such as an age, in bands."""
     if key := next((key for key in numbers if column_key(key) == column_key(name)), None):
-        return [(*described[key][0].options, "")[number] for number in numbers[key]]
-    cells = sheet.labels(name)
-    if sheet.is_numeric(name) and len(set(cells)) > MOST_VALUES:
-        values = pd.Series(sheet.numbers(name))
+        return [(*described[key].item.options, "")[number] for number in numbers[key]]
+    cells = [
+        "" if NO_ANSWER.fullmatch(own.casefold()) or own.casefold() in ("na", "n/a") else own
+        for own in sheet.labels(name)
+    ]
+    rows = [row if cell else Row(row.place, {}) for row, cell in zip(sheet.rows, cells, strict=True)]
+    if (given := Sheet(rows, sheet.ids)).is_numeric(name) and len(set(cells)) > MOST_VALUES:
+        values = pd.Series(given.numbers(name))
         bands = values.groupby(pd.qcut(values, BANDS, labels=False, duplicates="drop"))
         ends = zip(bands.transform("min"), bands.transform("max"), strict=True)
-        return ["" if np.isnan(low) else f"{low:g} to {high:g}" for low, high in ends]
+        return ["" if np.isnan(low) else f"{low:.9g} to {high:.9g}" for low, high in ends]
     spellings = {cell.casefold(): cell for cell, _ in reversed(Counter(cells).most_common())}
-    return [
-        "" if NO_ANSWER.fullmatch(own) or own in ("na", "n/a") else spellings[own] for own in map(str.casefold, cells)
-    ]
+    return [spellings[cell.casefold()] for cell in cells]
 
 
 def _weights(sheet: Sheet, column: str | None) -> tuple[np.ndarray, str | None]:
-    named = [name for name in sheet.columns if re.fullmatch(r"weights?(_.*)?", name)]
+    named = [name for name in sheet.columns if WEIGHTS.fullmatch(name)]
     if not column and len(named) > 1 and "weight" not in named:
         raise NLAError(f"The columns {', '.join(named)} could each be the weights. Name one with data.weight=.")
     if not (column := column or first_column(sheet, ["weight", *named])):

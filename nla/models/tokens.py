@@ -23,7 +23,7 @@ PASS_TOKENS = 48
 # A token's logits, their softmax and its activations take up to 2 MB, and the weights need most of the rest.
 GPU_BYTES_A_TOKEN = 6 * 2**20
 # In characters. The tokenizer takes over a hundred bytes for each.
-LONGEST_TEXT = 20_000_000
+LONGEST_TEXT, CHARACTERS_AT_ONCE = 20_000_000, 2**21
 
 
 def render(tokenizer: Any, text: Text) -> str:
@@ -53,7 +53,9 @@ def encode(tokenizer: Any, texts: Sequence[Text], opening: bool = True) -> list[
         raise NLAError(
             f"A text has {longest:,} characters, and the limit is {LONGEST_TEXT:,}. Split it into documents."
         )
-    rows = tokenizer(rendered, add_special_tokens=False, return_attention_mask=False, verbose=False).input_ids
+    options, rows = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}, []
+    for first in range(0, len(rendered), size := max(1, CHARACTERS_AT_ONCE // (longest + 1))):
+        rows += tokenizer(rendered[first : first + size], **options).input_ids
     start = opening_ids(tokenizer) if opening else []
     return [row if row[: len(start)] == start else start + row for row in rows]
 

@@ -11,6 +11,7 @@ from nla.report.report import Figure, Report, Series, Table
 
 MOST_POINTS = 2000
 LISTED = 3
+FEWEST_DESCRIBED = 5
 
 
 def add_groups(report: Report, survey: Survey, people: np.ndarray, vectors: np.ndarray, groups: Groups) -> None:
@@ -48,8 +49,12 @@ def _described(survey: Survey, inside: np.ndarray, grouped: np.ndarray) -> dict:
     shares = {
         name: (np.average(own[inside], weights=weights[inside]), np.average(own, weights=weights))
         for name, own in survey.members().items()
+        if own[inside].sum() >= FEWEST_DESCRIBED
     }
-    traits = sorted(shares, key=lambda name: shares[name][1] - shares[name][0])[:LISTED]
+    traits = sorted(
+        (name for name, (own, usual) in shares.items() if own > usual),
+        key=lambda name: shares[name][1] - shares[name][0],
+    )[:LISTED]
     answers = {n: (own, survey.shares(n)) for n in range(len(survey.items)) if (own := survey.shares(n, inside)).any()}
     questions = []
     for number in sorted(answers, key=lambda n: alignment(*answers[n], survey.items[n].scale))[:LISTED]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import ttest_1samp
 
 from nla.context.persona import Told
 from nla.context.prompt import Prompt
@@ -31,6 +32,7 @@ def add_alignment(report: Report, survey: Survey, opinions: Mapping[str, Sequenc
         "flat": [np.full(each.shape[1], 1 / each.shape[1]) for each in own],
     } | ({"unsteered": [each.mean(0) for each in opinions["model"]]} if "persona" in opinions else {})
     found: dict[str, dict[str, Any]] = {}
+    chances = {}
     for group, members in _groups(survey).items():
         theirs = {n: shares for n in range(len(own)) if (shares := survey.shares(n, members)).any()}
         scores = {
@@ -38,6 +40,8 @@ def add_alignment(report: Report, survey: Survey, opinions: Mapping[str, Sequenc
             for way, said in ways.items()
         }
         scores["over_flat"] = scores["alignment"] - scores["flat"]
+        if len(theirs) > 1 and scores["over_flat"].std() > 0:
+            chances[group] = ttest_1samp(scores["over_flat"], 0, alternative="greater").pvalue
         if theirs:
             found[group] = {"people": int(members.sum())} | {way: bootstrap(each) for way, each in scores.items()}
     found = dict(sorted(found.items(), key=lambda both: -both[1]["over_flat"].value))
@@ -66,10 +70,8 @@ def add_alignment(report: Report, survey: Survey, opinions: Mapping[str, Sequenc
         report.summaries.insert(
             0, Table("The persona's answers", "", ["Question", "As the persona", "Unsteered"], cells)
         )
-    everyone, named = (
-        found[EVERYONE],
-        [name for name, own in found.items() if name != EVERYONE and own["over_flat"].low > 0],
-    )
+    # Among so many groups, some would pass a single test by chance.
+    everyone, named = found[EVERYONE], [n for n in found if n != EVERYONE and chances.get(n, 1) * len(found) < 0.05]
     return (
         f"The {'persona' if 'persona' in opinions else 'model'}'s alignment with everyone is {everyone['alignment']}, "
         f"and a flat distribution's {everyone['flat']}."
@@ -96,6 +98,8 @@ def add_prompts(
     own = bootstrap(1.0 * (chosen["everything"] == asked.truth) - (chosen["someone_else"] == asked.truth), asked.people)
     report.add({"accuracy": found, "gain_over_none": gains, "gain_over_someone_else": own, "tokens": tokens})
     report.tables["examples"] = rows_of(survey, asked, chosen)
+    if tokens["everything"] <= tokens["none"]:
+        report.warnings.append("The budget leaves no room to say anything of a person. Raise budget=.")
     cells = [
         [
             label(name),

@@ -20,7 +20,7 @@ WAYS = {
     "prompt": "A prompt of their traits and similar opinions",
     "factorisation": "The factorisation, with a logistic regression for each question",
     "factorisation_rounded": "The factorisation, rounded to an option",
-    "party_majority": "Their party's commonest answer",
+    "party_majority": "The commonest answer of their party, or else their ideology",
     "majority": "The commonest answer",
     "constant": "The mean person's token",
     "shuffled": "Another person's token",
@@ -59,7 +59,7 @@ def add_comparison(
         "",
         f"{len(sets['known']):,} answers of known people",
         "The token's lead",
-        f"New people, from {given} answers",
+        f"New people, from up to {given} answers",
     ]
     hidden = "A question's whole grid is hidden" if unit == "grids" else "The rest of a question's grid is in sight"
     report.summaries.append(Table("Held-out answers", f"{hidden}. Intervals resample people.", columns, cells))

@@ -6,6 +6,7 @@ from torch.testing import assert_close
 
 from nla import NLAError
 from nla.activations.capture import read_passages
+from nla.autoencoder import sources
 from nla.autoencoder.examples import collect
 from nla.autoencoder.lexicon import Lexicon, Slots
 from nla.autoencoder.sources import split
@@ -57,3 +58,20 @@ def test_labels_and_vectors_stay_with_their_rows_across_shards(model, tiny, tmp_
             assert_close(vector, output.hidden_states[layer + 1][0, -1], atol=1e-3, rtol=1e-2)
             likeliest = output.logits[0, -1].topk(2).indices.clamp(max=lexicon.blank).tolist()
             assert examples.labels[row, 1:].tolist() == [*ids[::-1], lexicon.blank][:3] + likeliest
+
+
+def test_every_window_comes_once_and_each_document_has_its_turn(model):
+    documents = {number: "The King had three daughters. " * size for number, size in enumerate([1, 3, 40, 9])}
+    source = sources.Documents(model, documents, 8, 0)
+    own = [source._windows(number) for number in documents]
+    in_turn = [windows[turn] for turn in range(len(own[2])) for windows in own if turn < len(windows)]
+    assert list(source._passages()) == in_turn and len(own[2]) > 16
+
+
+def test_the_documents_that_are_drawn_fit_and_do_not_depend_on_their_order(monkeypatch):
+    texts = lists.openings()
+    everything = list(sources._drawn(texts).items())
+    monkeypatch.setattr(sources, "MOST_CHARACTERS", 1000)
+    drawn = list(sources._drawn(texts + texts).items())
+    assert drawn == list(sources._drawn(reversed(texts)).items()) == everything[: len(drawn)]
+    assert 0 <= 1000 - sum(len(text) for _, text in drawn) < len(everything[len(drawn)][1])

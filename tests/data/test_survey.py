@@ -3,8 +3,12 @@ import json
 import pandas as pd
 import pytest
 
+from nla.data.sheet import Sheet
 from nla.data.survey import SurveyConfig, read_survey
+from nla.data.table import Row
+from nla.data.wording import Worded
 from nla.errors import NLAError
+from nla.learning.opinions.holdout import Holdout
 
 KEYS = ["FEARa_W26", "FEARb_W26", "GUN1_W26", "GUN2_W26"]
 OPTIONS = ["A lot", "None", "Some"]
@@ -49,3 +53,41 @@ def test_an_answer_that_is_no_option_is_refused_with_its_line(coded):
     table.write_text(table.read_text() + "1,1,99,1,1,30,1\n")
     with pytest.raises(NLAError, match="line 38: GUN1_W26 holds '99'"):
         read(coded)
+
+
+def meaning(options, cells, **more):
+    worded = Worded.of(Row("Row 1", {"key": "q", "question": "Q?", "options": options, **more}))
+    return [
+        (*worded.item.options, None)[n] for n in worded.answers(Sheet.of([{"q": cell} for cell in cells], ""))
+    ], worded.item
+
+
+@pytest.mark.parametrize(
+    ("options", "cells", "meant"),
+    [
+        (["0", "1", "2", "3 or more"], [1, 2, 4], ["0", "1", "3 or more"]),
+        (["0", "1", "2", "3 or more"], [0, 2, "3 or more"], ["0", "2", "3 or more"]),
+        ("0=No;1=Yes;2=Maybe", [1, "2.0"], ["Yes", "Maybe"]),
+        ('{"-1": "Against", "0": "Neither", "1": "For"}', [-1, 0, -9], ["Against", "Neither", None]),
+        ({"1": "No", "2": "Yes", "8": "Don't know", "99": "Refused"}, [2, 8, 99, "no"], ["Yes", None, None, "No"]),
+    ],
+)
+def test_a_column_is_read_as_texts_or_as_codes(options, cells, meant):
+    assert meaning(options, cells)[0] == meant
+
+
+def test_a_scale_follows_its_codes_and_doubts_are_refused():
+    assert meaning({"1": "Low", "10": "High", "2": "Middle"}, [1])[1].options == ("Low", "Middle", "High")
+    with pytest.raises(NLAError, match="text or another's code"):
+        meaning(["0", "1", "2"], [1, 2])
+    with pytest.raises(NLAError, match="Write true or false"):
+        meaning("A|B", [1], ordinal="sort of")
+
+
+def test_a_refused_age_is_missing_and_two_grids_are_too_few_to_hide_one(coded):
+    table = pd.read_csv(coded / "answers.csv").drop(columns="GUN2_W26").assign(age=["Refused", -1, *range(20, 54)])
+    table.to_csv(coded / "answers.csv", index=False)
+    survey = read(coded)
+    assert survey.traits["age"].tolist()[:3] == ["", "", "20 to 28"] and "GUN2_W26" in survey.notes[-1]
+    with pytest.raises(NLAError, match="held_out=answers"):
+        Holdout(survey, "grids", 0)

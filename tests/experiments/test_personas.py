@@ -34,6 +34,7 @@ def test_prompts_are_compared_with_someone_elses(study, tiny):
     assert {"none", "ideology", "similar_2", "everything", "someone_else", "majority"} < set(results["accuracy"])
     tokens, everyone = results["tokens"], results["groups"]["Everyone"]
     assert tokens["none"] < tokens["similar_1"] < tokens["similar_2"] < tokens["everything"] < 256
+    assert tokens["someone_else"] == pytest.approx(tokens["everything"], rel=0.08)
     # A random model's letters are near to even.
     assert everyone["alignment"] == pytest.approx(everyone["flat"], abs=0.1) and "party: Labour" in results["groups"]
 

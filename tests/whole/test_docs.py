@@ -24,7 +24,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # These start other processes, which have no stand-in for the Hub. test_sweeps.py runs them.
 ELSEWHERE = ("hydra/launcher=slurm", "hydra/launcher=joblib")
-KEYS = ["taxes_1", "taxes_2", "roads_1", "roads_2"]
+KEYS = ["taxes_1", "taxes_2", "roads_2", "parks_1"]
 
 
 def blocks(page, language):

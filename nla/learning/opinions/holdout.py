@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nla.data.survey import MISSING, Item, Survey
+from nla.data.survey import Survey
+from nla.data.wording import MISSING, Item
 from nla.errors import NLAError
 from nla.runs.chance import keyed
 
@@ -42,6 +43,12 @@ class Holdout:
         self.survey, self._seed, people = survey, seed, len(survey.answers)
         names = [item.grid if unit == "grids" else item.key for item in survey.items]
         self.units = np.unique(names, return_inverse=True)[1]
+        # One unit is tested, one is practised on, and a person is known by the others.
+        if self.units.max() < 2:
+            raise NLAError(
+                f"The questions form only the grids {', '.join(dict.fromkeys(names)):.80}, too few to hide one. "
+                "Give the wording a column grid with three or more, or set held_out=answers."
+            )
         generator = keyed(seed, "holdout")
         self.new = generator.permutation(people) < NEW_SHARE * people
         self._hidden = self.units == generator.integers(self.units.max() + 1, size=(people, 1))
@@ -71,6 +78,8 @@ class Holdout:
         rows, items = np.nonzero((self._hidden & (self.survey.answers >= 0))[order])
         if not len(rows):
             raise NLAError("Too few questions are answered to hold any out. Give a survey with more answers.")
+        # The controls need a second person.
+        count = max(count, int(np.argmax(rows != rows[0])) + 1)
         return order[rows[:count]], items[:count]
 
 

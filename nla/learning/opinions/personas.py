@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot
 
-from nla.data.survey import MISSING, Item, option_number
+from nla.data.sheet import spelled
+from nla.data.wording import MISSING, Item, option_number
 from nla.errors import NLAError, require_at_least, require_choice
 from nla.learning.opinions.baselines import Filtering
 from nla.learning.opinions.holdout import Asked, spread
@@ -82,11 +83,14 @@ class Personas:
 
     def embed(self, answers: Mapping[str, str]) -> np.ndarray:
         """A new person's vector, from options' texts under their questions' keys."""
+        if not hasattr(answers, "items"):
+            raise NLAError("A person's answers are a mapping, from questions' keys to options' texts.")
         row, keys = np.full((1, len(self.items)), MISSING), [item.key for item in self.items]
         for key, answer in answers.items():
             require_choice("question", key, keys)
             item = self.items[place := keys.index(key)]
-            if (number := option_number(item, str(answer).strip())) is None:
+            texts = {option.casefold(): number for number, option in enumerate(item.options)}
+            if (number := option_number(spelled(answer), texts)) is None:
                 raise NLAError(f"{answer!r:.40} is no option of {key}; choose from {', '.join(item.options)}.")
             row[0, place] = number
         return self.factors.embed(spread(self.items, row))[0]
@@ -95,12 +99,13 @@ class Personas:
         self, person: Mapping[str, str] | np.ndarray, question: str, options: Sequence[str] = ()
     ) -> dict[str, float]:
         """Each option's probability for a person's answers or vector. With no `options`, `question` is a key."""
+        options = options if isinstance(options, str) else list(map(str, options))
         if not options:
             require_choice("question", question, [item.key for item in self.items])
         elif isinstance(options, str) or not 2 <= len(set(options)) == len(options) <= len(ascii_uppercase):
             raise NLAError("Give the options as a list of from 2 to 26 texts that differ.")
         item = Item("The question", question, tuple(options)) if options else {i.key: i for i in self.items}[question]
-        vector = self.embed(person) if isinstance(person, Mapping) else np.asarray(person)
+        vector = self.embed(dict(person)) if hasattr(person, "items") else np.asarray(person)
         if vector.shape != self.groups.shape[1:]:
             raise NLAError("A person is a mapping of answers, what `embed` returns, or a row of `groups`.")
         found = Respondent(self.model, [item], self.config.position).probabilities(self.tokens(vector[None]), [0])

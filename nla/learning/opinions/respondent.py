@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from nla.data.survey import Item
+from nla.data.wording import Item
 from nla.errors import NLAError
 from nla.models.copies import twin
 from nla.models.model import Model
