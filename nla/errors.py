@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 
 class NLAError(ValueError):
@@ -25,6 +25,12 @@ def printable(text: str) -> str:
 def require_choice(name: str, value: object, choices: Collection[object]) -> None:
     if value not in choices:
         raise NLAError(f"{name}={value} is not known; choose from {', '.join(map(str, choices))}.")
+
+
+def require_rows(given: object) -> None:
+    """Going through a table gives its columns' names, which would pass for texts."""
+    if isinstance(given, Mapping) or hasattr(given, "columns"):
+        raise NLAError(f"A {type(given).__name__} is no list of rows. Give one column, or table.to_dict('records').")
 
 
 def require_at_least(minimum: float, **settings: float | None) -> None:

@@ -41,7 +41,7 @@ class Features:
                 *flags,
             ], lambda: lambda: decode.run(decode.Config(self.reader, **given, out=python)).finding
         if name == "steer":
-            [text] = self.inputs.texts(1, 10 * n)
+            [text] = self.inputs.texts(1, 3 * n)
             arguments = [name, self.reader, text, EDITED, f"--tokens={8 * n}"]
             return arguments, lambda: lambda: nla.NLA.load(self.reader).steer(text, EDITED, new_tokens=8 * n)
         if name == "report":

@@ -17,7 +17,7 @@ from tqdm.auto import tqdm
 
 from nla.activations.passages import Passage, Positions, cut, index_of, parse_positions
 from nla.activations.store import Activations, StoreWriter
-from nla.errors import NLAError
+from nla.errors import NLAError, require_rows
 from nla.models.hooks import Point, by_token, logits_at, read, recording
 from nla.models.model import Model, as_model
 from nla.models.structure import find_site, parse_layer
@@ -91,6 +91,7 @@ class CapturePlan:
     def make(
         cls, model: Model, texts: Iterable[Text] | str, points: list[Point], positions: Positions, window: int | None
     ) -> "CapturePlan":
+        require_rows(texts)
         texts = [texts] if isinstance(texts, str) else list(texts) if isinstance(texts, Iterator) else texts
         digest, rows, seen, kept, latest = hashlib.sha256(), 0, 0, 0, None
 

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import torch
 from jaxtyping import Float
 from torch import Tensor
@@ -27,14 +28,14 @@ Rows: TypeAlias = slice | Sequence[int] | np.ndarray | Tensor | pd.Series | pd.I
 Chunk: TypeAlias = tuple[pd.DataFrame, Mapping[Point, Float[Tensor, "row width"]], int]
 """An index, its vectors, and the number of passages that they are of."""
 
-REMEDY = "Copy the store again, or delete it and repeat the command."
+REMEDY = "Copy the store again, or delete its run and repeat the command."
 
 
 class Activations:
     """A store, read from disk on demand."""
 
     def __init__(self, folder: Path, owner: object = None) -> None:
-        self.folder = folder
+        self.folder = folder.absolute()
         self.header = read_json(folder / "store.json")
         self._dtype = DTYPES[self.header["dtype"]]
         # A temporary folder lives as long as its owner does.
@@ -66,10 +67,7 @@ class Activations:
     @cached_property
     def index(self) -> pd.DataFrame:
         """Each row's document, position in it, offset in its window, token_id and token."""
-        try:
-            chunks = [pd.read_parquet(_index_path(self.folder, chunk)) for chunk in range(self.header["chunks"])]
-        except (OSError, ValueError) as error:
-            raise NLAError(f"The index of {self.folder} is missing or cut short. {REMEDY}") from error
+        chunks = [pd.read_parquet(_index_path(self.folder, chunk)) for chunk in range(self.header["chunks"])]
         return pd.concat(chunks, ignore_index=True)
 
     def vectors(
@@ -185,3 +183,8 @@ def _require_whole(folder: Path, header: Mapping[str, Any]) -> None:
         path = _array_path(folder, point)
         if not path.exists() or path.stat().st_size != _array_bytes(header):
             raise NLAError(f"{path} is missing or cut short. {REMEDY}")
+    for path in (_index_path(folder, chunk) for chunk in range(header["chunks"])):
+        try:
+            pq.read_metadata(path)
+        except (OSError, ValueError) as error:
+            raise NLAError(f"{path} is missing or cut short. {REMEDY}") from error

@@ -21,7 +21,7 @@ from nla.autoencoder.halves import Autoencoder
 from nla.autoencoder.reference.recipe import Reference
 from nla.autoencoder.reference.released import META, export_released, load_released
 from nla.data import lists
-from nla.errors import NLAError, require_at_least
+from nla.errors import NLAError, require_at_least, require_rows
 from nla.models.model import Model, as_model, fingerprint
 from nla.models.structure import parse_layer
 from nla.models.tokens import Text
@@ -185,6 +185,7 @@ class NLA:
         """What `tuned`, a model or its name, changed: see `.changed`, `.summary` and `.by_layer()`."""
         if isinstance(tuned, str | Path):
             tuned = Model.load(tuned, "float32", str(self.model.device))
+        require_rows(texts)
         given = lists.unrelated() if texts is None else [texts] if isinstance(texts, str) else list(texts)
         shared = shared_texts(self.model, as_model(tuned), given)
         return Change(self, as_model(tuned), endings(self.model, shared, WINDOW, sys.maxsize), topics)

@@ -86,7 +86,9 @@ def _job(composed: Any, sweeping: bool) -> None:
         fault = (
             _explained(error, composed.experiment, study.Config) if isinstance(error, OmegaConfBaseException) else error
         )
-        # In a sweep, Hydra lets the other jobs end before it raises this.
+        # In a sweep, Hydra lets the other jobs end, and then raises the first error alone.
+        if sweeping:
+            print(f"Job {HydraConfig.get().job.num} failed: {printable(str(fault))}", file=sys.stderr)
         raise (fault if sweeping else _PastHydra(fault)) from None
     if not ranks.rank():
         print(*map(printable, [report.finding, *report.warnings, f"Report: {report.folder / 'report.html'}"]), sep="\n")

@@ -9,7 +9,7 @@ from dateutil import parser
 
 from nla.errors import NLAError
 
-DAY_AND_MONTH = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2(\d{4}|\d{2})(?!\d)")
+DAY_AND_MONTH = re.compile(r"(?<![\d:])(\d\d?) ?([/. -]) ?(\d\d?) ?\2 ?(\d{4}|\d\d)(?![\d:])")
 MONTH = "|".join(dict.fromkeys([*calendar.month_name[1:], "Sept", *calendar.month_abbr[1:]]))
 DAY = r"\d{1,2}(?:st|nd|rd|th)?"
 SPELLED = rf"(?:{DAY} (?:of )?)?(?:{MONTH})\b(?:\.? {DAY}\b)?(?:,? \d{{4}}(?![/.-]\d))?"
@@ -24,9 +24,7 @@ def without_dates(text: str) -> str:
 
 def parse_dates(cells: Sequence[str], places: Sequence[str]) -> list[date]:
     """A year or a month alone stands for its first day. `places` name the cells in messages."""
-    numbered = [
-        (found, place) for cell, place in zip(cells, places, strict=True) if (found := DAY_AND_MONTH.match(cell))
-    ]
+    numbered = [(found, place) for cell, place in zip(cells, places, strict=True) if (found := _numbered(cell))]
     day_first = {int(found[1]) > 12 for found, _ in numbered if max(int(found[1]), int(found[3])) > 12}
     # Where dates are written with dots, the day comes first.
     day_first = day_first or {True for found, _ in numbered if found[2] == "."}
@@ -38,7 +36,7 @@ def parse_dates(cells: Sequence[str], places: Sequence[str]) -> list[date]:
     known: dict[str, date] = {}
     for cell, place in zip(cells, places, strict=True):
         if cell not in known:
-            known[cell] = _parse(cell, place, day_first == {True} and bool(DAY_AND_MONTH.match(cell)))
+            known[cell] = _parse(cell, place, day_first == {True})
     return [known[cell] for cell in cells]
 
 
@@ -47,9 +45,15 @@ def parse_date(setting: str, value: str | date | None, last: bool = False) -> da
     if not value:
         return None
     first = parse_dates([str(value)], [setting])[0]
-    if not last or DAY_AND_MONTH.match(str(value)):
+    if not last or _numbered(str(value)):
         return first
     return parser.parse(str(value), default=datetime(1, 12, 31), ignoretz=True).date()
+
+
+def _numbered(cell: str) -> re.Match[str] | None:
+    """A date whose day and month are both numbers before the year, wherever in the cell it stands."""
+    spelled = re.search(rf"\b(?:{MONTH})\b|\d{{4}}[/.-]\d\d?[/.-]\d|^\d{{4}}", cell, re.IGNORECASE)
+    return None if spelled else DAY_AND_MONTH.search(cell)
 
 
 def _parse(cell: str, place: str, day_first: bool) -> date:
@@ -57,7 +61,9 @@ def _parse(cell: str, place: str, day_first: bool) -> date:
     if unix := re.fullmatch(r"(1\d{9})(\d{3}|\.\d+)?", cell):
         return datetime.fromtimestamp(int(unix[1]), UTC).date()
     try:
-        found = parser.parse(cell, default=datetime(1, 1, 1), dayfirst=day_first, ignoretz=True).date()
+        if parts := _numbered(cell):
+            return date(int(parts[4]), *map(int, parts.group(3, 1) if day_first else parts.group(1, 3)))
+        found = parser.parse(cell, default=datetime(1, 1, 1), ignoretz=True).date()
     except (ValueError, OverflowError):
         found = date.min
     # The parser makes a year of any number.

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from nla.data.table import Row, column_key
+from nla.data.rows import Row, column_key
 from nla.data.texts import DEFAULT_COLUMNS, DataConfig, Records, text_of
 from nla.errors import NLAError
 from nla.models.tokens import Text
@@ -59,7 +59,7 @@ def example_of(
         )
     prompt, answer = text_of(row, (asked[0],)), text_of(row, (answered[0],))
     if not prompt and not answer:
-        return ""
+        return text_of(row, DEFAULT_COLUMNS) if not pairs_only and set(DEFAULT_COLUMNS) & set(row.cells) else ""
     if not answer:
         raise NLAError(f"{row.place} has a prompt and no {answered[0]}. Fill it in, or remove the row.")
     if not isinstance(prompt, str) or not isinstance(answer, str):

@@ -9,8 +9,8 @@ from string import ascii_uppercase
 
 from nla.data.articles import Article, DatedConfig, dates_of, first_column
 from nla.data.dates import parse_dates
+from nla.data.rows import Row
 from nla.data.sheet import Sheet, listed, spelled
-from nla.data.table import Row
 from nla.data.texts import DataConfig
 from nla.errors import NLAError
 

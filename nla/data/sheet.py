@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nla.data.table import Row, column_key
+from nla.data.rows import Row, column_key
 from nla.data.texts import DataConfig, Records, text_of
 from nla.errors import NLAError
 from nla.models.tokens import Text
@@ -90,7 +90,10 @@ class Sheet:
             if partners.setdefault(name, row) is not row:
                 raise NLAError(f"{row.place} repeats the id {name!r}, so it cannot be joined. Keep one row for each.")
         both = self.where([name in partners for name in self._keys()], "no id in the joined table")
-        rows = [Row(r.place, partners[n].cells | r.cells) for n, r in zip(both._keys(), both.rows, strict=True)]
+        rows = [
+            Row(r.place, partners[n].cells | r.cells, r.continental)
+            for n, r in zip(both._keys(), both.rows, strict=True)
+        ]
         return Sheet(rows, both.ids, both.notes + other.notes)
 
     def texts(self, *columns: str) -> list[Text]:
@@ -118,6 +121,11 @@ class Sheet:
         if len(marks) != 1 and doubtful:
             raise NLAError(
                 f"{doubtful.place}: the comma in {column} may mark decimals or thousands. Write numbers as 1234.5."
+            )
+        dotted = (row for row, cell in zip(self.rows, cells, strict=True) if row.continental and "." in cell)
+        if not marks and (doubtful := next(dotted, None)):
+            raise NLAError(
+                f"{doubtful.place}: the point in {column} may mark decimals or thousands. Write 1234 or 1,2345."
             )
         values = []
         for row, cell, given in zip(self.rows, cells, typed, strict=True):

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from nla.data.articles import first_column
+from nla.data.rows import Row, column_key
 from nla.data.sheet import Sheet
-from nla.data.table import PROSE, Row, column_key, files_in
+from nla.data.table import PROSE, files_in
 from nla.data.texts import DataConfig
 from nla.data.wording import MISSING, NO_ANSWER, Item, Worded
 from nla.errors import NLAError
@@ -109,8 +110,8 @@ def read_survey(config: SurveyConfig) -> Survey:
     items = [described[key].item for key in keys]
     answers, (weights, weighted) = np.column_stack([numbers[key] for key in keys]), _weights(sheet, config.weight)
     said = (
-        f"{len(keys)} of {len(described)} worded questions, in {len({item.grid for item in items})} grids, are opinions "
-        f"with answers, {(answers < 0).mean():.1%} of which are missing. "
+        f"{len(keys)} of {len(described)} worded questions, in {len({item.grid for item in items})} grids, are "
+        f"opinions with answers, {(answers < 0).mean():.1%} of which are missing. "
         f"Weights: {weighted or 'none'}. Traits: {', '.join(traits) or 'none'}."
     )
     if unused := [key for key in described if key not in keys and key not in traits]:

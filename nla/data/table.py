@@ -1,40 +1,24 @@
 """The one table reader: files, folders and Hub datasets as a stream of rows."""
 
-import csv
 import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nla.data.workbook import WORKBOOKS, sheets_in
+from nla.data.headed import csv_rows, workbook_rows
+from nla.data.rows import Row, column_key
+from nla.data.workbook import WORKBOOKS
 from nla.errors import NLAError, first_line
 
 PROSE = (".txt", ".text", ".md")
 SUFFIXES = (*PROSE, ".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", *WORKBOOKS)
 UNITS = ("line", "paragraph", "file")
-DELIMITERS = ",;\t|"
-HEADER_SEARCH_LINES = 20
 LARGEST_ARRAY = 2**30
-LONGEST_CELL = 2**31 - 1
-
-
-@dataclass(frozen=True)
-class Row:
-    place: str
-    """Where the row stands, for messages: "notes.csv, line 7"."""
-    cells: dict[str, Any]
-    """Values under their column names in lower case. A blank row has none."""
-
-
-def column_key(name: object) -> str:
-    return str(name).strip().casefold()
 
 
 def read_rows(
@@ -66,11 +50,22 @@ def files_in(path: Path) -> tuple[list[Path], list[Path]]:
     """The files at `path` that are read, and those of other kinds that are not. Hidden files are neither."""
     if not path.is_dir():
         return [path] if path.exists() else [], []
-    found = [file for file in sorted(path.rglob("*")) if file.is_file()]
-    visible = [file for file in found if not any(part.startswith((".", "~$")) for part in file.relative_to(path).parts)]
-    return [f for f in visible if f.suffix.lower() in SUFFIXES], [
-        f for f in visible if f.suffix.lower() not in SUFFIXES
-    ]
+    found = list(_walk(path, set()))
+    return [f for f in found if f.suffix.lower() in SUFFIXES], [f for f in found if f.suffix.lower() not in SUFFIXES]
+
+
+def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """Through linked folders, each once. A run inside the folder is output, and no data."""
+    seen.add(folder.resolve())
+    for path in sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$"))):
+        if path.is_file():
+            yield path
+        elif path.is_dir() and path.resolve() not in seen and not _is_run(path):
+            yield from _walk(path, seen)
+
+
+def _is_run(folder: Path) -> bool:
+    return (folder / "run.json").exists() and (folder / "config.yaml").exists()
 
 
 def digest(source: str) -> str:
@@ -89,13 +84,13 @@ def _file_rows(path: Path, wanted: Sequence[str], unit: str, sheet: str | None) 
         yield from _numbered(str(path), records, wanted)
         return
     if suffix in WORKBOOKS:
-        yield from _workbook_rows(path, wanted, sheet)
+        yield from workbook_rows(path, wanted, sheet)
         return
     if suffix and suffix not in SUFFIXES:
         raise NLAError(f"{path} is of a kind that is not read. Save it as one of {', '.join(SUFFIXES)}.")
     with path.open(encoding="utf-8-sig") as file:
         if suffix in (".csv", ".tsv"):
-            yield from _csv_rows(path, file, wanted)
+            yield from csv_rows(path, file, wanted)
         elif suffix in (".jsonl", ".ndjson", ".json"):
             yield from _json_rows(path, file, wanted)
         else:
@@ -105,16 +100,7 @@ def _file_rows(path: Path, wanted: Sequence[str], unit: str, sheet: str | None) 
 def _row(place: str, record: Any, wanted: Sequence[str]) -> Row:
     if not isinstance(record, dict):
         return Row(place, {wanted[0]: record})
-    cells = {column_key(name): value for name, value in record.items()}
-    _require_distinct(place, record, wanted)
-    return Row(place, cells)
-
-
-def _require_distinct(place: str, names: Iterable[str], wanted: Sequence[str]) -> None:
-    keys = [column_key(name) for name in names]
-    for name in wanted:
-        if keys.count(name) > 1:
-            raise NLAError(f"{place} has two columns named {name}. Rename one.")
+    return Row.of(place, ((column_key(name), value) for name, value in record.items()))
 
 
 def _numbered(source: str, records: Iterable[Any], wanted: Sequence[str]) -> Iterator[Row]:
@@ -150,77 +136,6 @@ def _json_rows(path: Path, file: TextIO, wanted: Sequence[str]) -> Iterator[Row]
         return
     for number, line in enumerate(file, 1):
         yield _row(f"{path}, line {number}", parse(line.strip(), number) if line.strip() else {}, wanted)
-
-
-def _csv_rows(path: Path, file: TextIO, wanted: Sequence[str]) -> Iterator[Row]:
-    csv.field_size_limit(LONGEST_CELL)
-    top = list(islice(file, HEADER_SEARCH_LINES))
-    if not "".join(top).strip():
-        return
-    if not (found := _find_header(top, DELIMITERS if path.suffix.lower() == ".csv" else "\t", wanted)):
-        raise _no_column(path, wanted, top[0])
-    skipped, delimiter, names = found
-    _require_distinct(str(path), names, wanted)
-    file.seek(0)
-    # A space after a delimiter is layout if the header has one too, and otherwise part of the text.
-    spaced = f"{delimiter} " in top[skipped]
-    reader = csv.reader(islice(file, skipped + 1, None), delimiter=delimiter, skipinitialspace=spaced, strict=True)
-    while True:
-        place = f"{path}, line {skipped + 2 + reader.line_num}"
-        try:
-            cells = next(reader, None)
-        except csv.Error as error:
-            raise NLAError(
-                f'{place} has a stray or unclosed quote. Quote the cell, and double each " in it.'
-            ) from error
-        if cells is None:
-            return
-        filled = max((i + 1 for i, cell in enumerate(cells) if cell.strip()), default=0)
-        if filled > len(names):
-            raise NLAError(f"{place} has {filled} cells under {len(names)} headings. Quote cells with {delimiter!r}.")
-        yield Row(place, {name: cells[i] if i < len(cells) else "" for i, name in enumerate(names)} if filled else {})
-
-
-def _find_header(lines: Sequence[str], delimiters: str, wanted: Sequence[str]) -> tuple[int, str, list[str]] | None:
-    """The number of title lines, the delimiter and the column names."""
-    for delimiter in delimiters:
-        rows = (next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in lines)
-        if found := _header(rows, wanted):
-            return found[0], delimiter, found[1]
-    return None
-
-
-def _header(rows: Iterable[Sequence[Any]], wanted: Sequence[str]) -> tuple[int, list[str]] | None:
-    widest = 0
-    for skipped, row in enumerate(islice(rows, HEADER_SEARCH_LINES)):
-        names = list(map(column_key, row))
-        filled = sum(map(bool, names))
-        # Below a line as full as itself, a line is data that happens to hold the word.
-        if set(wanted) & set(names) and widest < max(2, filled):
-            return skipped, names
-        widest = max(widest, filled)
-    return None
-
-
-def _workbook_rows(path: Path, wanted: Sequence[str], sheet: str | None) -> Iterator[Row]:
-    sheets = dict(sheets_in(path, sheet))
-    headed = {name: found for name, rows in sheets.items() if (found := _header(rows, wanted))}
-    if sheets and not headed:
-        raise _no_column(path, wanted, ", ".join(str(cell) for cell in next(iter(sheets.values()))[0]))
-    if len(headed) > 1:
-        raise NLAError(f"{path} has such a table on the sheets {', '.join(headed)}. Name one with data.sheet=.")
-    for name, (skipped, names) in headed.items():
-        _require_distinct(str(path), names, wanted)
-        for number, cells in enumerate(sheets[name][skipped + 1 :], skipped + 2):
-            filled = any(str(cell).strip() for cell in cells)
-            yield Row(f"{path}, sheet {name}, row {number}", dict(zip(names, cells, strict=True)) if filled else {})
-
-
-def _no_column(path: Path, wanted: Sequence[str], beginning: str) -> NLAError:
-    return NLAError(
-        f"{path} has no column {' or '.join(wanted[:8])}; it begins {beginning.strip()!r:.80}. "
-        "Rename one, or set data.column= or --column."
-    )
 
 
 def _hub_rows(name: str, split: str, subset: str | None) -> Iterator[Row]:

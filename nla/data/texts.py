@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from nla.data.table import UNITS, Row, column_key, digest, files_in, read_rows
+from nla.data.rows import Row, column_key
+from nla.data.table import UNITS, digest, files_in, read_rows
 from nla.errors import NLAError, require_at_least, require_choice
 from nla.models.tokens import Text
 

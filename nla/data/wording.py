@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from nla.data.rows import Row
 from nla.data.sheet import NO_NUMBER, Sheet, listed, spelled
-from nla.data.table import Row
 from nla.errors import NLAError
 
 MISSING = -1

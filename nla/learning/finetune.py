@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from nla.data.examples import as_example
-from nla.errors import NLAError, require_at_least, require_choice
+from nla.errors import NLAError, require_at_least, require_choice, require_rows
 from nla.learning.order import step_rows
 from nla.learning.priming.anchors import anchored_loss, anchors_for
 from nla.learning.schedule import Budget, Schedule, trainable
@@ -89,6 +89,7 @@ def finetune(
         require_choice("setting", name, known)
     if isinstance(examples, str):
         raise NLAError("finetune takes a list of examples. For a file, use `nla run experiment=finetune data.path=`.")
+    require_rows(examples)
     folder = None if out is None else Path(out).expanduser()
     if folder:
         require_empty(folder)

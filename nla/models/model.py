@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from torch import nn
 from transformers import AutoConfig
 
@@ -100,6 +101,10 @@ class Model:
             raise
         except Exception as error:
             # The Hub, safetensors, torch and transformers each raise their own kinds.
+            if isinstance(error, SafetensorError):
+                raise NLAError(
+                    f"A .safetensors file in {name} is damaged: {first_line(error)}. Copy it again."
+                ) from error
             if not folder.exists() and folder.parent != Path() and folder.parent.is_dir():
                 raise NLAError(f"Cannot load the model {name}: there is no such folder. Check the path.") from error
             raise NLAError(

@@ -11,7 +11,7 @@ from jinja2 import TemplateError
 from tokenizers.decoders import DecodeStream
 from torch import Tensor
 
-from nla.errors import NLAError, first_line
+from nla.errors import NLAError, first_line, require_rows
 
 Messages = Sequence[Mapping[str, Any]]
 Text = str | Messages
@@ -46,9 +46,9 @@ def opening_ids(tokenizer: Any) -> list[int]:
 
 def encode(tokenizer: Any, texts: Sequence[Text], opening: bool = True) -> list[list[int]]:
     """Token ids of each text, never cut. With `opening`, a model that wants a BOS token gets exactly one."""
-    if not texts:
+    require_rows(texts)
+    if not (rendered := [render(tokenizer, text) for text in texts]):
         return []
-    rendered = [render(tokenizer, text) for text in texts]
     if (longest := max(map(len, rendered))) > LONGEST_TEXT:
         raise NLAError(
             f"A text has {longest:,} characters, and the limit is {LONGEST_TEXT:,}. Split it into documents."

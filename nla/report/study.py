@@ -15,6 +15,7 @@ def conduct(config: RunConfig, inputs: Mapping[str, str], work: Callable[[Run], 
     """
     with open_run(config, inputs) as run:
         if ranks.agreed(run.finished):
+            run.require_whole()
             return Report.load(run.folder)
         report = work(run)
 

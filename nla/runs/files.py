@@ -37,16 +37,20 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def filling(folder: Path) -> Iterator[Path]:
-    """As `replacing`, for a folder. It takes the place of an empty one, and never of one that holds files."""
+    """As `replacing`, for a folder. One that holds files is refused."""
     folder = folder.resolve()
-    scratch = folder.with_name(folder.name + PARTIAL)
+    scratch = folder.with_name(f".{folder.name}.nla{PARTIAL}")
     with claimed(scratch):
         try:
             shutil.rmtree(made := scratch / "made", ignore_errors=True)
             made.mkdir()
             yield made
             require_empty(folder)
-            made.replace(folder)
+            # An empty folder stays, since it may be someone's working directory.
+            for path in made.iterdir() if folder.exists() else ():
+                shutil.move(path, folder)
+            if not folder.exists():
+                made.replace(folder)
         except Exception as error:
             # safetensors and tokenizers wrap the system's error in their own.
             if found := re.search(r"\(os error (\d+)\)", str(error)):
@@ -64,7 +68,7 @@ def require_empty(folder: Path) -> None:
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
     """No other process writes to the folder meanwhile. The claim ends with the process, however that ends."""
-    folder.mkdir(parents=True, exist_ok=True)
+    folder.resolve().mkdir(parents=True, exist_ok=True)
     try:
         lock = filelock.FileLock(folder / LOCK).acquire(blocking=False)
     except filelock.Timeout as error:

@@ -27,6 +27,7 @@ from nla.runs.tracking import Tracker, TrackingConfig
 
 Kept = TypeVar("Kept")
 
+PRODUCTS = (".safetensors", ".bin", ".parquet", ".json")
 # These change nothing that is computed, so a run may be moved, or resumed with other tracking.
 FREE_SETTINGS = ("out", "tracking")
 
@@ -152,10 +153,22 @@ class Run:
         kept = [row for row in self.metrics() if row["stage"] != stage or row["step"] <= step]
         write_text(self.folder / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in kept))
 
+    def require_whole(self) -> None:
+        """Refuse a finished run that has lost some of what it made."""
+        for name, size in self._state.get("sizes", {}).items():
+            if not (path := self.folder / name).is_file() or path.stat().st_size < size:
+                raise NLAError(
+                    f"{path} is missing or cut short. Copy the run again, or delete it and repeat the command."
+                )
+
     def finish(self, results: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> None:
         """Write results.json, which marks the run as finished, and drop the scratch files."""
         self.tracker.publish(results, tables, self.folder / "report.html")
         (self.folder / "metrics.jsonl").touch()
+        made = {path.relative_to(self.folder): path for path in self.folder.rglob("*") if path.suffix in PRODUCTS}
+        kept = {name: path for name, path in made.items() if name.parts[0] not in ("scratch", "wandb", "run.json")}
+        self._state["sizes"] = {name.as_posix(): path.stat().st_size for name, path in kept.items()}
+        self.mark_progress()
         write_json(self.folder / "results.json", results)
         shutil.rmtree(self.scratch, ignore_errors=True)
 

@@ -3,9 +3,9 @@ import json
 import pandas as pd
 import pytest
 
+from nla.data.rows import Row
 from nla.data.sheet import Sheet
 from nla.data.survey import SurveyConfig, read_survey
-from nla.data.table import Row
 from nla.data.wording import Worded
 from nla.errors import NLAError
 from nla.learning.opinions.holdout import Holdout

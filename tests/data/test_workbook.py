@@ -55,7 +55,7 @@ def test_a_choice_of_sheets_is_the_users(tmp_path):
 
 def test_a_bad_cell_and_a_bad_file_are_named(tmp_path):
     path = save(tmp_path / "a.xlsx", Data=[[], ["text", "size"], ["Tea", 1], ["Jam", "#DIV/0!"]])
-    with pytest.raises(NLAError, match=r"a.xlsx, sheet Data, row 4: size holds '#DIV/0!'"):
+    with pytest.raises(NLAError, match=r"a.xlsx, sheet Data, row 4: size holds #DIV/0!"):
         Sheet.read(DataConfig(path), ["text"]).numbers("size")
     (tmp_path / "a.xlsx").write_bytes((tmp_path / "a.xlsx").read_bytes()[:999])
     with pytest.raises(NLAError, match=r"Cannot read .*a\.xlsx"):

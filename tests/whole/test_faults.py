@@ -97,6 +97,20 @@ def test_a_finished_checkpoint_that_is_cut_short_is_named(trained, refused, file
     assert str(path) in refused(["decode", "run", "The King"])
 
 
+@pytest.mark.parametrize("file", ["residual.0.bin", "index/000000.parquet"])
+def test_a_finished_run_that_lost_a_part_does_not_pass_for_whole(command, refused, file):
+    assert main(command("capture", "run")) == 0
+    os.truncate(Path("run/activations", file), 100)
+    assert file in refused(command("capture", "run"))
+    with pytest.raises(nla.NLAError, match=file):
+        nla.Activations.load("run")
+
+
+def test_a_model_is_saved_into_the_working_directory(model):
+    nla.finetune(model, ["The King"], ".", steps=1)
+    assert Path("adapter_config.json").exists()
+
+
 def test_of_two_runs_into_one_folder_one_does_the_work(command, forked, found, capfd):
     children = [forked(lambda: main(command("train", "run"))) for _ in range(2)]
     assert sorted(child.join() or child.exitcode for child in children) == [0, 1]
