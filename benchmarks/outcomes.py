@@ -1,13 +1,11 @@
-"""The audit on real matches, and the speed of scoring their options.
+"""The audit on real matches.
 
     python benchmarks/outcomes.py {cricket,worldcup} MATCHES.csv [overrides]
-    python benchmarks/outcomes.py speed CRICKET.csv
 
 The tables have no previews, so one is written for each match from what was known before it began.
 """
 
 import sys
-import time
 from collections import defaultdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,14 +14,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-import nla
 from nla.cli import main as command
-from nla.data.forecasts import ForecastConfig, read_forecasts
-from nla.data.periods import evenly
-from nla.models.tokens import batches, encode_pairs, pad
 
 FORM = 5
-TIMED = 48
 
 
 def cricket(path: str) -> pd.DataFrame:
@@ -52,37 +45,10 @@ def worldcup(path: str) -> pd.DataFrame:
 
 
 @torch.no_grad()
-def padded_passes(model: nla.Model, prompts: list[str], answers: list[str]) -> torch.Tensor:
-    """A row for each option, sorted by length and in batches of the size that is best here."""
-    contexts, endings = encode_pairs(model.tokenizer, prompts, answers)
-    rows, scores = [a + b for a, b in zip(contexts, endings, strict=True)], torch.zeros(len(prompts))
-    for batch in batches([len(row) for row in rows], model.device):
-        ids, mask = pad([rows[row] for row in batch], model.device)
-        for row, logits in zip(
-            batch, model.module(input_ids=ids, attention_mask=mask, use_cache=False).logits, strict=True
-        ):
-            logs = logits[len(contexts[row]) - 1 : len(rows[row]) - 1].log_softmax(-1)
-            scores[row] = logs[range(len(logs)), endings[row]].sum()
-    return scores
-
-
-def speed(table: Path) -> None:
-    forecasts = evenly(read_forecasts(ForecastConfig(str(table), options=["first", "second"]))[0], TIMED)
-    pairs = [(prompt, f" {option}") for each in forecasts for prompt in each.prompts for option in each.options]
-    model, found = nla.Model.load("HuggingFaceTB/SmolLM2-135M"), {}
-    for name, scorer in [("nla.score", nla.score), ("padded passes", padded_passes)] * 2:
-        began = time.perf_counter()
-        found[name] = scorer(model, *map(list, zip(*pairs, strict=True)))
-        print(f"{name}: {len(pairs) / (time.perf_counter() - began):.1f} options/s")
-    print(f"The scores differ by at most {(found['nla.score'] - found['padded passes']).abs().max():.1e}.")
-
-
 def main(name: str, path: str, *overrides: str) -> int:
     with TemporaryDirectory() as folder:
         table = Path(folder, f"{name}.csv")
         (worldcup if name == "worldcup" else cricket)(path).to_csv(table, index=False)
-        if name == "speed":
-            return speed(table) or 0
         settings = [f"data.path={table}", "data.options=first,second", "data.strata=kind", *overrides]
         return command(["run", "experiment=memorization", *settings])
 

@@ -48,7 +48,7 @@ def peers(names: list[str], load: Callable[[], Model], inputs: Inputs) -> Iterat
 
     def warm(name: str, scale: int, contender: str) -> Work:
         # A peer gets transformers' own linear layers.
-        products.MKL_ON_AMD &= contender == "nla"
+        products.MKL_ON_AMD &= contender.startswith("nla")
         work = JOBS[name](model := load(), inputs, scale).contenders[contender]()
         # The weights are read from disk when they are first used.
         assert model.digest
@@ -60,14 +60,14 @@ def peers(names: list[str], load: Callable[[], Model], inputs: Inputs) -> Iterat
             size, contenders, operations, limit = in_python(lambda n=name, s=scale: partial(outline, n, s), LOG).result
             # The first call of a small job also imports and allocates.
             found = {
-                each: in_python(partial(warm, name, scale, each), LOG, 3 if scale == 1 else 1) for each in contenders
+                each: in_python(partial(warm, name, scale, each), LOG, 2 if scale == 1 else 1) for each in contenders
             }
             ours: Measured = found.pop("nla")
             for each, own in found.items():
                 if own.result is not None and not np.allclose(own.result, ours.result, rtol=0.02, atol=0.02):
                     raise RuntimeError(f"{each} and nla disagree on {name}.")
             others = "<br>".join(f"{each}: {own}" for each, own in found.items())
-            ratio = min(own.seconds for own in found.values()) / ours.seconds
+            ratio = min(own.seconds for each, own in found.items() if not each.startswith("nla")) / ours.seconds
             share = f"{operations / ours.seconds / limit:.0%} of {limit / 1e9:.0f} GFLOP/s" if operations else ""
             yield f"| {name} | {size} | {ours} | {others} | {ratio:.2f}× | {share} |"
 
@@ -101,7 +101,7 @@ def main() -> None:
     )
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         tempfile.tempdir = scratch
-        print(f"nla --help: {min(in_shell(['--help'], LOG).seconds for _ in range(5)):.2f} s\n")
+        print(f"nla --help: {min(in_shell(['--help'], LOG).seconds for _ in range(5)):.2f} s\n", flush=True)
         jobs = [name for name in JOBS if wanted & {name, "peers"}]
         named = [name for name in FEATURES if wanted & {name, "features"}]
         tables = [

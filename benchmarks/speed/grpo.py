@@ -1,6 +1,6 @@
 """GRPO on the reference recipe's adapters, beside an unchanged GRPOTrainer with the same reward and updates.
 
-The halves are untrained, and so write to the length limit.
+The halves are untrained, and so write to the length limit. The default recipe trains another, smaller network.
 """
 
 import copy
@@ -31,18 +31,20 @@ NEW_TOKENS, PROMPT_TOKENS, GROUP = 18, 4, 8
 def grpo(model: Model, inputs: Inputs, scale: int) -> Job:
     rl, steps, held = RLConfig(vectors=2, group=GROUP, temperature=1.0), scale, ExitStack()
 
-    def set_up() -> Training:
-        settings = TrainConfig(recipe="reference", steps=steps, tokens=1, window=8, rl=rl)
+    def set_up(recipe: str = "reference") -> Training:
+        settings = TrainConfig(recipe=recipe, steps=steps, tokens=1, window=8, rl=rl)
         named = ModelConfig(model.name, dtype=str(model.module.dtype).removeprefix("torch."))
-        training = train.set_up(train.Config(model=named, train=settings, seed=inputs.seed))
-        training.autoencoder.verbalizer.max_tokens = NEW_TOKENS
-        training.autoencoder.verbalizer.explanations = training.lexicon.spell
+        training = train.set_up(train.Config(model=named, train=settings, layers=[layer], seed=inputs.seed))
+        if recipe == "reference":
+            training.autoencoder.verbalizer.max_tokens = NEW_TOKENS
+            training.autoencoder.verbalizer.explanations = training.lexicon.spell
         return training
 
-    def ours() -> Work:
-        training, run, turns = set_up(), held.enter_context(passing_run()), itertools.count()
+    def ours(recipe: str = "reference") -> Work:
+        training, run, turns = set_up(recipe), held.enter_context(passing_run()), itertools.count()
         training.tokens = 64 * 8
         examples, halves = training.gather(run), training.autoencoder
+        training.lexicon.fit()
         halves.geometry.fit(layer, examples.batch(examples.spread(layer, 1000), layer).vectors)
         halves.prepare(examples)
         return lambda: reinforce(halves, training.lesson(run, f"rl{next(turns)}", Budget(steps), examples)) and None
@@ -87,4 +89,8 @@ def grpo(model: Model, inputs: Inputs, scale: int) -> Job:
     each = 4 * operations(model, PROMPT_TOKENS + NEW_TOKENS - 1, NEW_TOKENS) + 2 * operations(
         model, NEW_TOKENS, 0, layer
     )
-    return Job(f"{rollouts} rollouts", {"nla": ours, "TRL": stock}, rollouts * each)
+    return Job(
+        f"{rollouts} rollouts",
+        {"nla": ours, "TRL": stock, "nla, default recipe": lambda: ours("compact")},
+        rollouts * each,
+    )

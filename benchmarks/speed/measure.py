@@ -1,6 +1,7 @@
 """Each measurement has a process of its own, so that its peak memory is its own."""
 
 import multiprocessing
+import os
 import subprocess
 import sys
 import time
@@ -31,7 +32,9 @@ def in_python(prepare: Callable[[], Work], log: Path, repeats: int = 1) -> Measu
     receiver, sender = multiprocessing.Pipe(duplex=False)
 
     def child() -> None:
-        sys.stdout = sys.stderr = log.open("w", buffering=1)
+        with log.open("w") as file:
+            for stream in (sys.stdout, sys.stderr):
+                os.dup2(file.fileno(), stream.fileno())
         work, seconds = prepare(), []
         for _ in range(repeats):
             began = time.perf_counter()

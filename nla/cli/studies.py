@@ -95,7 +95,7 @@ def _job(composed: Any, sweeping: bool) -> None:
 
 
 def _explained(error: BaseException, name: str, schema: type, launching: bool = False) -> NLAError:
-    from nla.runs.folder import flatten
+    from nla.runs.files import flatten
 
     cause = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else None
     detail = ": ".join(dict.fromkeys(first_line(each) for each in (error, cause) if each))

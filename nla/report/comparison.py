@@ -6,7 +6,7 @@ from typing import Any
 
 from nla.probes.bootstrap import Estimate
 from nla.report.report import Figure, Report, Table
-from nla.runs.folder import flatten
+from nla.runs.files import flatten
 
 
 def compare(reports: Sequence[Report]) -> Report:

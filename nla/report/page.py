@@ -9,7 +9,7 @@ import pandas as pd
 from jinja2 import Environment
 from markupsafe import Markup
 
-from nla.runs.folder import flatten
+from nla.runs.files import flatten
 
 
 @cache

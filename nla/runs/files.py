@@ -105,6 +105,14 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
+def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings or results under dotted names."""
+    flat = {}
+    for name, value in nested.items():
+        flat.update(flatten(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {prefix + name: value})
+    return flat
+
+
 def write_tensors(path: Path, tensors: Mapping[str, "Tensor"], notes: Mapping[str, Any] | None = None) -> None:
     """Save tensors with JSON `notes` in the same file, so that one rename commits both."""
     from safetensors.torch import save

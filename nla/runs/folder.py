@@ -22,7 +22,7 @@ from tqdm.auto import tqdm
 
 from nla.errors import NLAError, printable
 from nla.runs import ranks
-from nla.runs.files import claimed, read_json, replacing, require_ours, write_json, write_text
+from nla.runs.files import claimed, flatten, read_json, replacing, require_ours, write_json, write_text
 from nla.runs.tracking import Tracker, TrackingConfig
 
 Kept = TypeVar("Kept")
@@ -231,10 +231,3 @@ def _binding(settings: dict[str, Any]) -> dict[str, Any]:
 def digest_of(*contents: Any) -> str:
     """Of plain values and dataclasses, for a run's inputs."""
     return hashlib.sha256(repr(contents).encode()).hexdigest()[:16]
-
-
-def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
-    for name, value in nested.items():
-        flat.update(flatten(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {prefix + name: value})
-    return flat
