@@ -12,7 +12,6 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-import torch
 
 from nla.cli import main as command
 
@@ -44,7 +43,6 @@ def worldcup(path: str) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["date", "text", "first", "second", "outcome", "kind"])
 
 
-@torch.no_grad()
 def main(name: str, path: str, *overrides: str) -> int:
     with TemporaryDirectory() as folder:
         table = Path(folder, f"{name}.csv")
