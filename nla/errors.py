@@ -29,7 +29,7 @@ def require_choice(name: str, value: object, choices: Collection[object]) -> Non
 
 def require_rows(given: object) -> None:
     """Going through a table gives its columns' names, which would pass for texts."""
-    if isinstance(given, Mapping) or hasattr(given, "columns"):
+    if isinstance(given, Mapping) or (hasattr(given, "columns") and hasattr(given, "dtypes")):
         raise NLAError(f"A {type(given).__name__} is no list of rows. Give one column, or table.to_dict('records').")
 
 

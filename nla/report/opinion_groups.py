@@ -29,7 +29,7 @@ def add_groups(report: Report, survey: Survey, people: np.ndarray, vectors: np.n
     report.tables["people"] = table
     shown = table.sample(min(len(table), MOST_POINTS), random_state=0).groupby("group")
     points = [Series(f"Group {group}", own["x"].round(2).tolist(), own["y"].round(2).tolist()) for group, own in shown]
-    verdict = "stand apart" if groups.silhouette > groups.chance else "are cuts through one cloud, as far as this shows"
+    verdict = f"are {'more' if groups.silhouette > groups.chance else 'no more'} distinct than cuts through one Gaussian cloud"
     caption = (
         f"The groups {verdict}: their silhouette is {groups.silhouette:.2f}, and at most {groups.chance:.2f} in single "
         f"Gaussians. Two halves of the people give groups that agree at {groups.stability:.2f} (adjusted Rand index)"

@@ -37,7 +37,7 @@ class Tracker:
                 name=folder.name,
                 id=run_id,
                 resume="allow",
-                dir=folder,
+                dir=folder.absolute(),
                 config=dict(settings),
                 # None leaves the choice to WANDB_MODE, which clusters without a network set.
                 mode="offline" if config.mode == "offline" else None,

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
+import wandb
 from huggingface_hub import constants
 
 import nla
@@ -147,6 +148,8 @@ def test_without_a_network_a_cached_model_loads_and_another_is_refused(tiny, mod
 def test_no_key_reaches_the_run_folder_or_wandb(command, endpoint, monkeypatch):
     for name in ("NLA_API_KEY", "HF_TOKEN", "WANDB_API_KEY"):
         monkeypatch.setenv(name, "s3cr3t" * 6 + "keys")
+    # W&B reads the environment once for each session.
+    wandb.teardown()
     teacher = ["train.teacher.model=any", f"train.teacher.url={endpoint.url}", "train.teacher.max_tokens=8"]
     assert main([*command("reference", "run"), *teacher, "tracking=offline"]) == 0
     assert "s3cr3t" in endpoint.requests[0]["key"] and list(Path("run/wandb").rglob("*.wandb"))

@@ -43,10 +43,13 @@ class Filtering:
         return self.factors.embed(spread(self.items, answers))
 
     def probabilities(self, asked: Asked) -> np.ndarray:
+        return self.read(self.embed(asked.seen), asked.items)
+
+    def read(self, vectors: np.ndarray, items: np.ndarray) -> np.ndarray:
         """[row, option], by a logistic regression for each question on the people's vectors."""
-        vectors, found = self.embed(asked.seen), np.zeros((len(asked), self._options))
-        for item in np.unique(asked.items):
-            rows, readout = np.flatnonzero(asked.items == item), self._readouts[item]
+        found = np.zeros((len(items), self._options))
+        for item in np.unique(items):
+            rows, readout = np.flatnonzero(items == item), self._readouts[item]
             if isinstance(readout, np.ndarray):
                 found[rows] = readout
             else:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, one_hot
+from torch.nn.functional import cross_entropy
 
 from nla.data.sheet import spelled
 from nla.data.wording import MISSING, Item, option_number
@@ -21,13 +21,14 @@ from nla.learning.order import step_rows
 from nla.learning.schedule import Budget, Schedule, assign, trainable
 from nla.models.model import Model, as_model
 from nla.probes.factors import Factors
+from nla.runs.chance import keyed
 from nla.runs.files import read_json, read_tensors, write_json, write_tensors
 from nla.runs.folder import Run
 
 FOLDER = "personas"
 # More would leave a batch with few questions.
 POOLED = 3
-STEPS_A_QUESTION, MOST_STEPS = 80, 4000
+STEPS_A_QUESTION, MOST_STEPS = 60, 4000
 
 
 @dataclass
@@ -37,14 +38,14 @@ class TokenConfig:
     answers: int = 5000
     """So many are trained on."""
     steps: int | None = None
-    """By default 80 for each question, up to 4,000."""
+    """By default 60 for each question, up to 4,000."""
     batch_size: int = 32
     learning_rate: float = 3e-3
     hidden: int = 256
     scale: float = 1.0
     """A token's size at the start, over a word's."""
     soft: float = 0.8
-    """The share of each target that is the factorisation's probabilities, and not the one answer given."""
+    """The share of rows in which the question is put to another person, to learn the factorisation's prediction."""
 
     def __post_init__(self) -> None:
         require_choice("tokens.position", self.position, POSITIONS)
@@ -119,16 +120,21 @@ class Personas:
         from nla.learning.trainer import adam, minimise
 
         config, vectors = self.config, filtering.embed(asked.seen)
-        soft = torch.from_numpy(filtering.probabilities(asked)).float()
-        targets = soft.lerp(one_hot(torch.from_numpy(asked.truth), soft.shape[1]).float(), 1 - config.soft)
-
         steps = config.steps or min(MOST_STEPS, STEPS_A_QUESTION * len(self.items))
         order = step_rows(list(map(respondent.length, asked.items)), steps, config.batch_size, seed, POOLED)
 
         def loss_at(step: int) -> Tensor:
-            rows = order[step]
-            logits = respondent.logits(self.tokens(vectors[rows]), asked.items[rows].tolist())
-            return cross_entropy(logits, targets[rows].to(logits))
+            # A vector that met one question alone would learn that answer's letter by heart.
+            rows, generator = np.array(order[step]), keyed(seed, "others", step)
+            other = generator.random(len(rows)) < config.soft
+            own, items = (
+                vectors[np.where(other, generator.integers(len(asked), size=len(rows)), rows)],
+                asked.items[rows],
+            )
+            targets = filtering.read(own, items)
+            targets[~other] = np.eye(targets.shape[1])[asked.truth[rows[~other]]]
+            logits = respondent.logits(self.tokens(own), items.tolist())
+            return cross_entropy(logits, torch.from_numpy(targets).to(logits))
 
         parameters = trainable(self._network)
         optimizer = adam(parameters.values(), config.learning_rate)
