@@ -29,10 +29,11 @@ def add_groups(report: Report, survey: Survey, people: np.ndarray, vectors: np.n
     report.tables["people"] = table
     shown = table.sample(min(len(table), MOST_POINTS), random_state=0).groupby("group")
     points = [Series(f"Group {group}", own["x"].round(2).tolist(), own["y"].round(2).tolist()) for group, own in shown]
-    verdict = f"are {'more' if groups.silhouette > groups.chance else 'no more'} distinct than cuts through one Gaussian cloud"
+    verdict = "more" if groups.silhouette > groups.chance else "no more"
     caption = (
-        f"The groups {verdict}: their silhouette is {groups.silhouette:.2f}, and at most {groups.chance:.2f} in single "
-        f"Gaussians. Two halves of the people give groups that agree at {groups.stability:.2f} (adjusted Rand index)"
+        f"The groups are {verdict} distinct than cuts through one Gaussian cloud: their silhouette is "
+        f"{groups.silhouette:.2f}, and those reach {groups.chance:.2f}. "
+        f"Two halves of the people give groups that agree at {groups.stability:.2f} (adjusted Rand index)"
         + ("." if known is None else f", and these agree with the known ones at {known:.2f}.")
     )
     report.figures.append(Figure("The map of opinion", caption, "points", "first component", "second", points))
