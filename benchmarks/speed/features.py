@@ -64,20 +64,20 @@ class Features:
             "train": {"train.steps": 1, "train.warm_steps": 10, "train.tokens": 1200, "held_out": 16},
             "evaluate": {"held_out": 32, "costly": 4, "fitting_passages": 32},
             "finetune": {"tune.steps": 3},
-            "diff": {"tokens": 200, "cells": 60},
+            "diff": {"tokens": 200, "cells": 30},
             "probe": {"generated": 40},
             "sequence": {"probed": 20, "tested": 20, "tune.steps": 2},
             "memorization": league,
             "divergence": league,
-            "priming": {"samples": 2},
+            "priming": {"samples": 1},
             "cutoff": {"tokens": 600},
-            "realtimeqa": {"samples": 3},
+            "realtimeqa": {"samples": 2},
             "update": {"data.max_rows": 2},
-            "persona": {"tested": 6},
+            "persona": {"tested": 4},
             "virtual_tokens": {"tested": 6, "tokens.steps": 3},
         }
-        tables = {"capture": (40, 100), "finetune": (24, 40), "membership": (32, 40), "priming_risk": (50, 15)}
-        tables |= {"retrieve": (200, 40), "timeline": (1000, 60)}
+        tables = {"capture": (20, 100), "finetune": (24, 40), "membership": (24, 15), "priming_risk": (30, 15)}
+        tables |= {"retrieve": (100, 40), "timeline": (1000, 60)}
         settings = [f"{key}={size * n}" for key, size in growing.get(name, {}).items()]
         settings += [f"data.path={self._table(tables[name][0] * n, tables[name][1])}"] if name in tables else []
         settings += [f"model.name={self.model}"] * (name not in ("evaluate", "diff"))
