@@ -26,10 +26,12 @@ from .job import Job, chosen_layer, operations
 from .measure import Work
 
 NEW_TOKENS, PROMPT_TOKENS, GROUP = 18, 4, 8
+# Runs stay open until the process that times them ends.
+OPEN = ExitStack()
 
 
 def grpo(model: Model, inputs: Inputs, scale: int) -> Job:
-    rl, steps, held = RLConfig(vectors=2, group=GROUP, temperature=1.0), scale, ExitStack()
+    rl, steps = RLConfig(vectors=2, group=GROUP, temperature=1.0), scale
 
     def set_up(recipe: str = "reference") -> Training:
         settings = TrainConfig(recipe=recipe, steps=steps, tokens=1, window=8, rl=rl)
@@ -41,7 +43,7 @@ def grpo(model: Model, inputs: Inputs, scale: int) -> Job:
         return training
 
     def ours(recipe: str = "reference") -> Work:
-        training, run, turns = set_up(recipe), held.enter_context(passing_run()), itertools.count()
+        training, run, turns = set_up(recipe), OPEN.enter_context(passing_run()), itertools.count()
         training.tokens = 64 * 8
         examples, halves = training.gather(run), training.autoencoder
         training.lexicon.fit()
