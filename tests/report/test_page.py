@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 
 import pytest
@@ -56,7 +57,8 @@ def test_clicking_hovering_keys_links_and_search(page, trained):
     page.keyboard.press("ArrowRight")
     page.keyboard.press("ArrowUp")
     page.keyboard.press("ArrowUp")
-    assert shown() == cells[0, 6, 2] and page.url.endswith("#0/6/2")
+    assert shown() == cells[0, 6, 2]
+    expect(page).to_have_url(re.compile("#0/6/2$"))
     page.reload()
     assert shown() == cells[0, 6, 2]
 
@@ -78,11 +80,14 @@ def test_a_long_text_draws_only_the_columns_in_sight(page, reader, tmp_path):
         page.locator(".token").nth(position).click()
         expect(page.locator("#grid td.pinned")).to_be_in_viewport()
         assert page.locator("#grid td").count() < 3 * 60 < grid.cells / 3
-    page.evaluate("scroller.scrollLeft = 100 * 58")
-    page.wait_for_function("[...grid.querySelectorAll('td')].some(td => td.cell().position == 100)")
+    # The page's own listener was added first, so it has drawn by the time that ours is called.
+    page.evaluate("""new Promise(done => {
+        scroller.addEventListener("scroll", done, {once: true});
+        scroller.scrollLeft = 100 * 58;
+    })""")
     box = page.locator("#scroller").bounding_box()
     page.mouse.click(box["x"] + 38 + 29, box["y"] + 32)
-    assert page.url.endswith("#0/100/2")
+    expect(page).to_have_url(re.compile("#0/100/2$"))
 
 
 def test_text_stays_text_in_the_page_the_notebook_and_the_export(page, reader, tmp_path):
