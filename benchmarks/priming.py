@@ -2,13 +2,14 @@
 
 The plain loop copies the base for each sample, trains it on the same padded batches with fused AdamW, and scores the
 sample and its prefixes in one padded batch. Like ours, it scores the base once for each keyword, and it has the
-command line's allocator settings.
+command line's allocator settings. Its linear layers are transformers' own.
 """
 
 import argparse
 import copy
 import tempfile
 import time
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ from nla.data.texts import DataConfig
 from nla.learning.priming.gauge import LN10, Gauge, log_mean
 from nla.learning.priming.pupil import Lesson
 from nla.learning.priming.trials import Arm, Trials, ids_of, ordinary_text
+from nla.models import products
 from nla.models.model import Model, ModelConfig
 from nla.models.tokens import encode_pairs, pad
 from nla.runs.chance import keyed
@@ -80,7 +82,8 @@ def main() -> None:
             began = time.perf_counter()
             ours = trials.each(Arm("plain", LESSON), [[sample]])["priming"].item()
             between = time.perf_counter()
-            theirs = plain(gauge, sample, [ordinary[row] for row in keyed(0, "ordinary").permutation(len(ordinary))])
+            with patch.object(products, "MKL_ON_AMD", False):
+                theirs = plain(gauge, sample, [ordinary[n] for n in keyed(0, "ordinary").permutation(len(ordinary))])
             seconds.append([between - began, time.perf_counter() - between])
             print(f"{sample.id}: priming {ours:.3f} and {theirs:.3f}; seconds {np.round(seconds[-1], 1)}")
     # The first sample also imports the trainers.

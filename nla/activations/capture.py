@@ -19,9 +19,10 @@ from nla.activations.passages import Passage, Positions, cut, index_of, parse_po
 from nla.activations.store import Activations, StoreWriter
 from nla.errors import NLAError, require_rows
 from nla.models.hooks import Point, by_token, logits_at, read, recording
+from nla.models.lanes import in_batches
 from nla.models.model import Model, as_model
 from nla.models.structure import find_site, parse_layer
-from nla.models.tokens import Text, batches, pad
+from nla.models.tokens import Text, pad
 from nla.runs import ranks
 from nla.runs.files import claimed, require_ours
 from nla.runs.resources import require_disk
@@ -146,7 +147,8 @@ def read_passages(
     firsts = [0, *accumulate(len(passage.keep) for passage in passages)]
     vectors = {point: torch.empty(len(index), model.width, dtype=dtype) for point in points}
     likeliest = torch.empty(len(index), expected, dtype=torch.long)
-    for batch in batches([len(passage.ids) for passage in passages], model.device):
+
+    def fill(model: Model, batch: list[int]) -> None:
         ids, mask = pad([passages[row].ids for row in batch], model.device)
         where = torch.zeros_like(mask, dtype=torch.bool)
         for place, row in enumerate(batch):
@@ -161,6 +163,8 @@ def read_passages(
             vectors[point][rows] = by_token(seen[point], ids)[where].to("cpu", dtype)
         if bar is not None:
             bar.update(len(rows))
+
+    in_batches(model, fill, [len(passage.ids) for passage in passages])
     return index.assign(expected=likeliest.tolist()) if expected else index, vectors
 
 

@@ -13,8 +13,9 @@ from tqdm.auto import tqdm
 
 from nla.errors import NLAError
 from nla.models.hooks import read
+from nla.models.lanes import in_batches
 from nla.models.model import Model
-from nla.models.tokens import batches, pad
+from nla.models.tokens import pad
 from nla.runs.resources import require_memory
 
 MEAN = "mean"
@@ -88,19 +89,22 @@ def snapshot(
     """A position whose offsets are None is the mean of all tokens but the first, an attention sink."""
     require_room(model, rows, len(layers) * len(offsets))
     vectors = torch.empty(len(layers), len(offsets), len(rows), model.width)
+
+    def fill(model: Model, batch: list[int]) -> None:
+        ids, mask = pad([rows[row] for row in batch], model.device)
+        seen = read(model, ids, [("residual", layer) for layer in layers])
+        counted = mask.float()
+        counted[:, 0] = mask.sum(1) == 1
+        counted /= counted.sum(1, keepdim=True)
+        for place, layer in enumerate(layers):
+            output = seen["residual", layer].float()
+            for column, own in enumerate(offsets.values()):
+                picked = (counted[:, None] @ output)[:, 0] if own is None else output[range(len(batch)), own[batch]]
+                vectors[place, column, batch] = picked.cpu()
+        bar.update(len(batch))
+
     with tqdm(desc="capture", total=len(rows), unit="text", delay=3, leave=False) as bar:
-        for batch in batches([len(row) for row in rows], model.device):
-            ids, mask = pad([rows[row] for row in batch], model.device)
-            seen = read(model, ids, [("residual", layer) for layer in layers])
-            counted = mask.float()
-            counted[:, 0] = mask.sum(1) == 1
-            counted /= counted.sum(1, keepdim=True)
-            for place, layer in enumerate(layers):
-                output = seen["residual", layer].float()
-                for column, own in enumerate(offsets.values()):
-                    picked = (counted[:, None] @ output)[:, 0] if own is None else output[range(len(batch)), own[batch]]
-                    vectors[place, column, batch] = picked.cpu()
-            bar.update(len(batch))
+        in_batches(model, fill, [len(row) for row in rows])
     if not vectors.sum().isfinite():
         raise NLAError(f"{model.name} has NaN or infinite activations. Check its weights, or use model.dtype=float32.")
     return Snapshot(list(layers), list(offsets), vectors)

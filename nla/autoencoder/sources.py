@@ -19,7 +19,7 @@ from nla.data.texts import DataConfig, Texts
 from nla.errors import NLAError
 from nla.models.hooks import Point, by_token, recording
 from nla.models.model import Model
-from nla.models.sampling import sample
+from nla.models.sampling import in_lanes, sample
 from nla.models.tokens import encode, opening_ids, pieces, render
 from nla.runs.chance import keyed
 
@@ -150,24 +150,31 @@ class SelfWritten:
         likeliest = torch.empty(size, self.window, expected, dtype=torch.long)
         special = [token for token, added in tokenizer.added_tokens_decoder.items() if added.special]
 
-        def follow_openings(step: int, logits: Tensor) -> Tensor:
-            for point in points:
-                vectors[point][:, step] = by_token(seen[point], logits[:, :1])[:, 0]
-            likeliest[:, step] = logits.topk(expected).indices
-            logits[:, len(tokenizer) :] = -torch.inf
-            logits[:, [token for token in special if token < logits.shape[1]]] = -torch.inf
-            for row, opening in enumerate(openings):
-                if step + 1 < len(opening):
-                    logits[row] = -torch.inf
-                    logits[row, opening[step + 1]] = 0
-            return logits
-
+        written: dict[int, list[int]] = {}
         generator = keyed(self.seed, digests[0], first)
-        torch.manual_seed(generator.integers(2**62))
+        chances = torch.from_numpy(generator.random((size, self.window), "float32")).to(model.device)
         # Every row advances a token a step from its first, so none is padded.
-        with recording(model, points) as seen:
-            firsts = [opening[:1] for opening in openings]
-            written = sample(model, firsts, self.window, stop=(), adjust=follow_openings, share_prompts=False)
+        firsts = [opening[:1] for opening in openings]
+
+        def write(model: Model, rows: list[int]) -> None:
+            def follow_openings(step: int, logits: Tensor) -> Tensor:
+                for point in points:
+                    vectors[point][rows, step] = by_token(seen[point], logits[:, :1])[:, 0].to("cpu", torch.bfloat16)
+                likeliest[rows, step] = logits.topk(expected).indices.cpu()
+                logits[:, len(tokenizer) :] = -torch.inf
+                logits[:, [token for token in special if token < logits.shape[1]]] = -torch.inf
+                for place, row in enumerate(rows):
+                    if step + 1 < len(openings[row]):
+                        logits[place] = -torch.inf
+                        logits[place, openings[row][step + 1]] = 0
+                return logits
+
+            with recording(model, points) as seen:
+                own = [firsts[row] for row in rows]
+                found = sample(model, own, self.window, 1.0, (), follow_openings, False, chances[rows])
+            written.update(zip(rows, found, strict=True))
+
+        in_lanes(model, write, firsts, self.window)
         passages, where = [], torch.zeros(size, self.window, dtype=torch.bool)
         for row, (digest, opening) in enumerate(zip(digests, openings, strict=True)):
             ids = opening[:1] + written[row][:-1]

@@ -11,7 +11,7 @@ from nla.learning.supervision import IGNORED, Supervised, predicting
 from nla.models.hooks import logits_at
 from nla.models.model import Model
 from nla.models.passes import gathered
-from nla.models.scoring import Scorer, log_probabilities
+from nla.models.scoring import Scorer, over_log_probabilities
 from nla.runs.chance import keyed
 
 KEPT_BYTES = 2**30
@@ -52,8 +52,9 @@ class Matching:
         found = {row: self._kept[row] for row in wanted if row in self._kept}
         if rows := [row for row in wanted if row not in found]:
             positions = [wanted[row] for row in rows]
-            parts = log_probabilities([self.teacher], rows, positions)
-            logs = gathered(((numbers, next(own)) for numbers, own in parts), positions)
+            parts: list[tuple[list[int], Tensor]] = []
+            over_log_probabilities([self.teacher], rows, positions, lambda own, each: parts.append((own, next(each))))
+            logs = gathered(parts, positions)
             # In half precision whether kept or not, so that a resumed run is the same.
             found |= zip(rows, logs.clamp(min=-1e4).half().cpu().split([len(own) for own in positions]), strict=True)
             if self._bytes < KEPT_BYTES:

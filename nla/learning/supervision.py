@@ -12,8 +12,9 @@ from nla.activations.passages import cut
 from nla.data.examples import Example, Pair
 from nla.errors import NLAError
 from nla.models.hooks import logits_at
+from nla.models.lanes import in_batches
 from nla.models.model import Model
-from nla.models.tokens import Messages, batches, common_length, encode, encode_pairs, pad, render
+from nla.models.tokens import Messages, common_length, encode, encode_pairs, pad, render
 
 LOSSES = ("auto", "text", "answer")
 IGNORED = -100
@@ -80,10 +81,13 @@ def token_losses(model: Model, batch: dict[str, Tensor]) -> Float[Tensor, " taug
 def row_losses(model: Model, rows: Sequence[Supervised]) -> Float[Tensor, " row"]:
     """Each row's loss, summed over its taught tokens."""
     sums = torch.zeros(len(rows))
-    for batch in batches([len(row.ids) for row in rows], model.device):
+
+    def add(model: Model, batch: list[int]) -> None:
         chosen = [rows[row] for row in batch]
         losses = token_losses(model, collate(chosen, model.device)).cpu()
         sums[batch] = torch.stack([part.sum() for part in losses.split([sum(row.taught) for row in chosen])])
+
+    in_batches(model, add, [len(row.ids) for row in rows])
     return sums
 
 

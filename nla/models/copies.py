@@ -37,7 +37,9 @@ def adapted(model: Model, rank: int, depth: int | None = None) -> nn.Module:
         fan_in_fan_out=any(isinstance(part, Conv1D) for part in linear),
     )
     model.module.name_or_path = model.name
-    return get_peft_model(model.module, config, revision=model.revision).eval()
+    from nla.models.adapters import fuse
+
+    return fuse(get_peft_model(model.module, config, revision=model.revision)).eval()
 
 
 def precise(model: Model) -> Model:

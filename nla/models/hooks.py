@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from jaxtyping import Float, Int
-from torch import Tensor
+from torch import Tensor, nn
 
 from nla.models.model import Model
 from nla.models.structure import find_site
@@ -60,6 +60,12 @@ def only_recorded(model: Model) -> bool:
     return all(getattr(hook, "records", False) for each in hooks for hook in each.values())
 
 
+def undisturbed(part: nn.Module) -> bool:
+    """Whether calling a module runs its class's `forward` and nothing else."""
+    everywhere = torch.nn.modules.module._global_forward_hooks or torch.nn.modules.module._global_forward_pre_hooks
+    return not (everywhere or part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part))
+
+
 def read(
     model: Model, ids: Int[Tensor, "row token"], points: Sequence[Point]
 ) -> dict[Point, Float[Tensor, "row token width"]]:
@@ -75,18 +81,19 @@ def by_token(output: Tensor, ids: Int[Tensor, "row token"]) -> Float[Tensor, "ro
 
 
 def logits_at(
-    model: Model, ids: Int[Tensor, "row token"], where: Tensor, **more: Any
+    model: Model, ids: Int[Tensor, "row token"], where: Tensor, wrapper: nn.Module | None = None, **more: Any
 ) -> Float[Tensor, "chosen vocabulary"]:
     """Logits of a right-padded batch where `where` is true, with the head applied nowhere else.
 
-    The model's own forward pass runs, so whatever it does after the head, such as capping, still happens.
+    The model's own forward pass runs, so whatever it does after the head, such as capping, still happens. A
+    trainer's `wrapper` is called in its place.
     """
 
     def choose(_module: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor]:
         return (by_token(inputs[0], ids)[where][None],)
 
     with model.module.get_output_embeddings().register_forward_pre_hook(choose):
-        output = model.module(input_ids=ids, **_unmasked(ids) | more)
+        output = (wrapper or model.module)(input_ids=ids, **_unmasked(ids) | more)
     return output.logits[0].to(torch.float32)
 
 

@@ -9,7 +9,7 @@ import torch
 from tqdm.auto import tqdm
 
 from nla.models.model import Model
-from nla.models.passes import Rows, logits_in
+from nla.models.passes import Logits, Rows, over_logits
 from nla.models.scoring import score_ids
 from nla.models.tokens import encode, opening_ids, spell, start_id
 
@@ -34,11 +34,14 @@ def membership(model: Model, texts: Sequence[str], reference: Model | None = Non
     """
     start, answers = _start(model), encode(model.tokenizer, texts, opening=False)
     rows, found = [[*start, *ids[:-1]] for ids in answers], {}
+
+    def add(numbers: list[int], logits: Logits) -> None:
+        for row, own in zip(numbers, logits.split([len(answers[row]) for row in numbers]), strict=True):
+            found[row] = _scores(own, torch.tensor(answers[row], device=own.device))
+        bar.update(len(numbers))
+
     with tqdm(desc="membership", total=len(rows), unit="text", delay=5, leave=False) as bar:
-        for numbers, logits in logits_in(model, rows, [range(len(ids)) for ids in answers]):
-            for row, own in zip(numbers, logits.split([len(answers[row]) for row in numbers]), strict=True):
-                found[row] = _scores(own, torch.tensor(answers[row], device=own.device))
-            bar.update(len(numbers))
+        over_logits(model, rows, [range(len(ids)) for ids in answers], add)
     table = pd.DataFrame([found[row] for row in range(len(rows))])
     table["zlib"] = table["loss"] / [len(zlib.compress(text.encode())) for text in texts]
     if reference is not None:

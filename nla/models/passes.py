@@ -1,7 +1,9 @@
 """Logits at chosen positions of many rows, with what the rows share read once."""
 
 import copy
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from itertools import accumulate, pairwise, takewhile
 
 import torch
@@ -12,16 +14,20 @@ from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingW
 
 from nla.errors import NLAError
 from nla.models.hooks import logits_at, recording
+from nla.models.lanes import abreast, lane_batches
 from nla.models.model import Model
 from nla.models.tokens import PASS_TOKENS, batches, common_length, pad
 from nla.runs.resources import require_memory
 
 Rows = Sequence[Sequence[int]]
 Logits = Float[Tensor, "position vocabulary"]
+Families = list[tuple[int, list[int]]]
+"""How many tokens some rows share, and their numbers."""
 
 LARGEST_FAMILY = 64
 # A copy of the cache costs memory, though little time: so many of its tokens count as one.
 COPIED = 8
+SHARED_KEYS = "TRANSFORMERS_SDPA_FORCE_GQA"
 
 
 def attention_cache(model: Model) -> DynamicCache | None:
@@ -35,21 +41,21 @@ def attention_cache(model: Model) -> DynamicCache | None:
 
 def logits_in(model: Model, rows: Rows, positions: Rows) -> Iterator[tuple[list[int], Logits]]:
     """Batches of row numbers, each with the logits at its rows' `positions`, which ascend."""
-    if (longest := max(map(len, rows), default=0)) > model.context:
-        raise NLAError(f"A text has {longest} tokens and {model.name} reads {model.context}. Shorten it.")
-    families = _families(rows, positions) if attention_cache(model) is not None else []
-    if sum(shared * (len(members) - 1) for shared, members in families) < PASS_TOKENS:
-        families = []
-    related = {row for _, members in families for row in members}
-    alone = [row for row in range(len(rows)) if row not in related]
-    for batch in batches([len(rows[row]) for row in alone], model.device):
-        yield _finish(model, [alone[place] for place in batch], rows, positions, [0] * len(batch))
-    for batch in batches([shared for shared, _ in families], model.device):
-        held, mask = _begun(model, [rows[families[n][1][0]][: families[n][0]] for n in batch])
-        members = [(place, row, families[n][0]) for place, n in enumerate(batch) for row in families[n][1]]
-        for part in batches([len(rows[row]) - shared + shared // COPIED for _, row, shared in members], model.device):
-            owners, numbers, starts = map(list, zip(*(members[member] for member in part), strict=True))
-            yield _finish(model, numbers, rows, positions, starts, _copied(held, mask, owners))
+    for part in _parts(model, rows, positions):
+        yield from _read(model, part, rows, positions)
+
+
+def over_logits(model: Model, rows: Rows, positions: Rows, use: Callable[[list[int], Logits], None]) -> None:
+    """Call `use` with what `logits_in` yields. Calls may overlap, in any order."""
+
+    def work(lane: Model, part: Families) -> None:
+        for found in _read(lane, part, rows, positions):
+            use(*found)
+
+    parts = _parts(model, rows, positions)
+    tokens = [sum(shared + sum(len(rows[row]) - shared for row in own) for shared, own in part) for part in parts]
+    with _keys_shared(model):
+        abreast(model, work, parts, tokens)
 
 
 class Beginnings:
@@ -77,7 +83,7 @@ class Beginnings:
         return _finish(self.model, list(range(len(rows))), rows, [[len(row) - 1] for row in rows], starts, past)[1]
 
 
-def gathered(parts: Iterator[tuple[list[int], Logits]], positions: Rows) -> Logits:
+def gathered(parts: Iterable[tuple[list[int], Logits]], positions: Rows) -> Logits:
     """What `logits_in` yields, in the order of the rows."""
     found: dict[int, Tensor] = {}
     for numbers, logits in parts:
@@ -85,7 +91,33 @@ def gathered(parts: Iterator[tuple[list[int], Logits]], positions: Rows) -> Logi
     return torch.cat([found[row] for row in range(len(positions))])
 
 
-def _families(rows: Rows, positions: Rows) -> list[tuple[int, list[int]]]:
+def _parts(model: Model, rows: Rows, positions: Rows) -> list[Families]:
+    """Batches that need nothing of each other. One of unrelated rows is a family that shares nothing."""
+    if (longest := max(map(len, rows), default=0)) > model.context:
+        raise NLAError(f"A text has {longest} tokens and {model.name} reads {model.context}. Shorten it.")
+    families = _families(rows, positions) if attention_cache(model) is not None else []
+    if sum(shared * (len(members) - 1) for shared, members in families) < PASS_TOKENS:
+        families = []
+    related = {row for _, members in families for row in members}
+    alone = [row for row in range(len(rows)) if row not in related]
+    return [
+        *([(0, [alone[n] for n in batch])] for batch in lane_batches(model, [len(rows[row]) for row in alone])),
+        *([families[n] for n in batch] for batch in lane_batches(model, [shared for shared, _ in families])),
+    ]
+
+
+def _read(model: Model, families: Families, rows: Rows, positions: Rows) -> Iterator[tuple[list[int], Logits]]:
+    if not families[0][0]:
+        yield _finish(model, families[0][1], rows, positions, [0] * len(families[0][1]))
+        return
+    held, mask = _begun(model, [rows[own[0]][:shared] for shared, own in families])
+    members = [(place, row, shared) for place, (shared, own) in enumerate(families) for row in own]
+    for part in batches([len(rows[row]) - shared + shared // COPIED for _, row, shared in members], model.device):
+        owners, numbers, starts = map(list, zip(*(members[member] for member in part), strict=True))
+        yield _finish(model, numbers, rows, positions, starts, _copied(held, mask, owners))
+
+
+def _families(rows: Rows, positions: Rows) -> Families:
     """Rows that begin alike, with the length of that beginning, which ends before any position that is wanted.
 
     The sorted rows are cut into the runs that save the most tokens.
@@ -145,6 +177,11 @@ def _finish(
     mask = torch.cat([past[1], mask], dim=1)
     places = (mask.cumsum(1) - 1)[:, -ids.shape[1] :]
     held = {"attention_mask": mask, "position_ids": places, "past_key_values": past[0], "use_cache": True}
-    # Under a mask, transformers copies the keys for each head that shares them. The CPU's kernel needs no copy.
-    with patch_environment(**{"TRANSFORMERS_SDPA_FORCE_GQA": "1"} if model.device.type == "cpu" else {}):
+    with _keys_shared(model):
         return numbers, logits_at(model, ids, where, **held)
+
+
+def _keys_shared(model: Model) -> AbstractContextManager[None]:
+    """Under a mask, transformers copies the keys for each head that shares them. The CPU's kernel needs no copy."""
+    wanted = model.device.type == "cpu" and SHARED_KEYS not in os.environ
+    return patch_environment(**{SHARED_KEYS: "1"} if wanted else {})

@@ -1,28 +1,39 @@
 """The sampler. It knows only ids, reads each distinct prompt once, and drops rows as they finish."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
-from jaxtyping import Int
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from nla.errors import NLAError, require_at_least
 from nla.models.divergence import Divergence
+from nla.models.lanes import abreast, lanes_for
 from nla.models.model import Model, as_model
-from nla.models.steps import Logits, begin
+from nla.models.steps import Logits, Prompts, begin
 from nla.models.tokens import batches, encode, spell, start_id
 from nla.runs.chance import seeded
 
+Chances = Float[Tensor, "row step"]
 
-def draw(logits: Logits, temperature: float) -> Int[Tensor, " row"]:
-    """One id a row from the whole distribution, with the global torch generator; the likeliest at temperature 0."""
+# Each lane reads every weight at every step.
+LANE_ROWS = 24
+
+
+def draw(logits: Logits, temperature: float, chances: Float[Tensor, " row"] | None = None) -> Int[Tensor, " row"]:
+    """One id a row from the whole distribution; the likeliest at temperature 0.
+
+    It takes one uniform number a row, by default from torch's generator. torch.multinomial draws one for every id,
+    which costs more than a small model.
+    """
     if temperature == 0:
         return logits.argmax(-1)
-    # One uniform number a row. torch.multinomial draws one for every id, which costs more than a small model.
     mass = (logits if temperature == 1 else logits.float() / temperature).softmax(-1, torch.float32).cumsum_(-1)
-    point = (1 - torch.rand(len(mass), 1, device=mass.device)) * mass[:, -1:]
-    return torch.searchsorted(mass, point)[:, 0].clamp_(max=mass.shape[1] - 1)
+    chances = torch.rand(len(mass), device=mass.device) if chances is None else chances
+    return torch.searchsorted(mass, (1 - chances[:, None]) * mass[:, -1:])[:, 0].clamp_(max=mass.shape[1] - 1)
 
 
 def stop_ids(model: Model) -> set[int]:
@@ -39,12 +50,51 @@ def sample(
     stop: Collection[int] | None = None,
     adjust: Callable[[int, Logits], Logits] | None = None,
     share_prompts: bool = True,
+    chances: Chances | None = None,
 ) -> list[list[int]]:
     """Continue one batch of prompts. A row ends with its stop token, or after `new_tokens`.
 
     `adjust` sees the step and the unfinished rows' logits, and returns the logits to draw from. Turn `share_prompts`
-    off under a hook that treats equal prompts differently.
+    off under a hook that treats equal prompts differently. `chances` are uniform, and by default torch's generator's.
     """
+    if chances is None:
+        chances = (torch.rand if temperature else torch.zeros)(len(prompts), new_tokens, device=model.device)
+    if adjust or isinstance(model, Divergence):
+        return _continue(model, prompts, temperature, stop, adjust, share_prompts, chances)
+    written: dict[int, list[int]] = {}
+
+    def write(lane: Model, rows: list[int]) -> None:
+        own = _continue(lane, [prompts[row] for row in rows], temperature, stop, None, share_prompts, chances[rows])
+        written.update(zip(rows, own, strict=True))
+
+    in_lanes(model, write, prompts, new_tokens)
+    return [written[row] for row in range(len(prompts))]
+
+
+@torch.no_grad()
+def in_lanes(model: Model, write: Callable[[Model, list[int]], None], prompts: Prompts, new_tokens: int) -> None:
+    """Call `write` with all the rows' numbers, or with a share for each lane. Like prompts stay together."""
+    count = lanes_for(model) if len(prompts) >= 2 * LANE_ROWS else 1
+    if count == 1 or len(prompts) < count * LANE_ROWS:
+        return write(model, list(range(len(prompts))))
+    order = np.array(sorted(range(len(prompts)), key=lambda row: (len(prompts[row]), *prompts[row])))
+    fresh = [True, *(prompts[first] != prompts[second] for first, second in pairwise(order))]
+    tokens = new_tokens + np.array([len(prompts[row]) for row in order]) * fresh
+    lanes = (tokens.cumsum() - 1) * count // tokens.sum()
+    shares = [lanes == lane for lane in np.unique(lanes)]
+    abreast(model, write, [order[share].tolist() for share in shares], [tokens[share].sum() for share in shares])
+
+
+def _continue(
+    model: Model | Divergence,
+    prompts: Prompts,
+    temperature: float,
+    stop: Collection[int] | None,
+    adjust: Callable[[int, Logits], Logits] | None,
+    share_prompts: bool,
+    chances: Chances,
+) -> list[list[int]]:
+    new_tokens = chances.shape[1]
     steer, model = (model.follow(), model.base) if isinstance(model, Divergence) else (None, model)
     distinct = {prompt: row for row, prompt in enumerate(dict.fromkeys(map(tuple, prompts)))}
     length = max(map(len, prompts)) + new_tokens - 1
@@ -61,7 +111,7 @@ def sample(
             raise NLAError(f"{model.name} gives NaN logits. Check its weights, or use dtype=float32.")
         if steer:
             logits = steer([[*prompts[row], *written[row]] for row in live.tolist()], live.tolist(), logits)
-        tokens = draw(adjust(step, logits) if adjust else logits, temperature)
+        tokens = draw(adjust(step, logits) if adjust else logits, temperature, chances[live, step])
         for row, token in zip(live.tolist(), tokens.tolist(), strict=True):
             written[row].append(token)
         going = (~torch.isin(tokens, ends)).nonzero()[:, 0]
@@ -75,10 +125,20 @@ def sample(
 
 
 def writing_batches(
-    model: Model | Divergence, prompts: Sequence[Sequence[int]], new_tokens: int
+    model: Model | Divergence, prompts: Prompts, new_tokens: int, lanes: int = 1
 ) -> Iterator[list[int]]:
     """Larger than for reading, since a step reads one token of each row, and its padding costs little."""
-    return batches([len(row) + new_tokens for row in prompts], model.device, scale=8, passes=4 * new_tokens)
+    lengths = [len(row) + new_tokens for row in prompts]
+    return batches(lengths, model.device, scale=8 * lanes, passes=4 * new_tokens * lanes)
+
+
+@torch.no_grad()
+def sample_all(
+    model: Model | Divergence, prompts: Prompts, new_tokens: int, temperature: float
+) -> Iterator[tuple[int, list[int]]]:
+    """The number and the continuation of any number of prompts, as their batches end."""
+    for batch in writing_batches(model, prompts, new_tokens, lanes_for(model) if isinstance(model, Model) else 1):
+        yield from zip(batch, sample(model, [prompts[row] for row in batch], new_tokens, temperature), strict=True)
 
 
 def generate(
@@ -96,10 +156,6 @@ def generate(
     rows = [
         ids or [start_id(tokenizer)] for ids in encode(tokenizer, [prompts] if isinstance(prompts, str) else prompts)
     ]
-    written: dict[int, list[int]] = {}
     with seeded(seed):
-        for batch in writing_batches(model, rows, new_tokens):
-            written.update(
-                zip(batch, sample(model, [rows[row] for row in batch], new_tokens, temperature), strict=True)
-            )
+        written = dict(sample_all(model, rows, new_tokens, temperature))
     return spell(tokenizer, [[token for token in written[row] if token not in ends] for row in range(len(rows))])

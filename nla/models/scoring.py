@@ -1,6 +1,6 @@
 """Log-probabilities of continuations, and probabilities of options."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 from nla.errors import NLAError
 from nla.models.divergence import Divergence
 from nla.models.model import Model, as_model
-from nla.models.passes import Logits, Rows, logits_in
+from nla.models.passes import Logits, Rows, over_logits
 from nla.models.tokens import encode_pairs
 
 Scorer = Model | Divergence
@@ -51,21 +51,24 @@ def score_each(models: Sequence[Scorer], contexts: Rows, answers: Rows) -> Float
             sharers.setdefault(read, []).append(pair)
     rows, scores = list(sharers), torch.zeros(len(models), len(contexts))
     positions = [range(min(len(contexts[pair]) for pair in sharers[row]) - 1, len(row)) for row in rows]
+
+    def add(numbers: list[int], distributions: Iterator[Logits]) -> None:
+        owners: list[int] = []
+        places: list[int] = []
+        tokens: list[int] = []
+        end = 0
+        for row in numbers:
+            end += len(positions[row])
+            for pair in sharers[rows[row]]:
+                owners += [pair] * len(answers[pair])
+                places += range(end - len(answers[pair]), end)
+                tokens += answers[pair]
+        for own, logs in zip(scores, distributions, strict=True):
+            own.index_add_(0, torch.tensor(owners), logs[places, tokens].cpu())
+        bar.update(len(numbers))
+
     with tqdm(desc="score", total=len(rows), unit="text", delay=5, leave=False) as bar:
-        for numbers, distributions in log_probabilities(models, rows, positions):
-            owners: list[int] = []
-            places: list[int] = []
-            tokens: list[int] = []
-            end = 0
-            for row in numbers:
-                end += len(positions[row])
-                for pair in sharers[rows[row]]:
-                    owners += [pair] * len(answers[pair])
-                    places += range(end - len(answers[pair]), end)
-                    tokens += answers[pair]
-            for own, logs in zip(scores, distributions, strict=True):
-                own.index_add_(0, torch.tensor(owners), logs[places, tokens].cpu())
-            bar.update(len(numbers))
+        over_log_probabilities(models, rows, positions, add)
     if scores.isnan().any():
         pair = int(scores.isnan().any(0).nonzero()[0])
         raise NLAError(f"{model.name} gave NaN for pair {pair}. Check its weights, or lower the learning rate.")
@@ -73,17 +76,16 @@ def score_each(models: Sequence[Scorer], contexts: Rows, answers: Rows) -> Float
 
 
 @torch.no_grad()
-def log_probabilities(
-    models: Sequence[Scorer], rows: Rows, positions: Rows
-) -> Iterator[tuple[list[int], Iterator[Logits]]]:
-    """As `logits_in`, with each model's in turn."""
+def over_log_probabilities(
+    models: Sequence[Scorer], rows: Rows, positions: Rows, use: Callable[[list[int], Iterator[Logits]], None]
+) -> None:
+    """As `over_logits`, with each model's in turn."""
     first = models[0]
     if isinstance(first, Divergence):
         for numbers, logits, difference in first.parts_in(rows, positions):
-            yield numbers, (each.mix(logits, difference) for each in models)  # type: ignore[union-attr]
+            use(numbers, (each.mix(logits, difference) for each in models))  # type: ignore[union-attr]
     else:
-        for numbers, logits in logits_in(first, rows, positions):
-            yield numbers, iter([torch.log_softmax(logits, -1, out=logits)])
+        over_logits(first, rows, positions, lambda own, logs: use(own, iter([torch.log_softmax(logs, -1, out=logs)])))
 
 
 def continuing(prompt: str, option: str) -> str:

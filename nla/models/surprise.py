@@ -9,7 +9,7 @@ from tqdm.auto import tqdm
 
 from nla.errors import NLAError
 from nla.models.model import Model
-from nla.models.passes import Rows, logits_in
+from nla.models.passes import Logits, Rows, over_logits
 from nla.models.tokens import common_length
 
 
@@ -30,16 +30,19 @@ def surprises(model: Model, rows: Rows, entropy: bool = False) -> list[Surprise]
     shared = [max(0, common_length(*pair) - 1) for pair in pairwise([(), *distinct])]
     places = [range(start, len(row) - 1) for start, row in zip(shared, distinct, strict=True)]
     fresh = {}
+
+    def add(numbers: list[int], logits: Logits) -> None:
+        for row, own in zip(numbers, logits.split([len(places[row]) for row in numbers]), strict=True):
+            logs = own.log_softmax(-1).clamp_(min=-1e4)
+            parts = [logs[range(len(logs)), list(distinct[row][shared[row] + 1 :])]]
+            parts += [-torch.einsum("tv,tv->t", logs.exp(), logs)] if entropy else []
+            fresh[row] = torch.stack(parts).double().cpu().numpy()
+            if np.isnan(fresh[row]).any():
+                raise NLAError(f"{model.name} gives NaN logits. Check its weights, or use model.dtype=float32.")
+        bar.update(len(numbers))
+
     with tqdm(desc="score", total=len(distinct), unit="text", delay=5, leave=False) as bar:
-        for numbers, logits in logits_in(model, [row[:-1] for row in distinct], places):
-            for row, own in zip(numbers, logits.split([len(places[row]) for row in numbers]), strict=True):
-                logs = own.log_softmax(-1).clamp_(min=-1e4)
-                parts = [logs[range(len(logs)), list(distinct[row][shared[row] + 1 :])]]
-                parts += [-torch.einsum("tv,tv->t", logs.exp(), logs)] if entropy else []
-                fresh[row] = torch.stack(parts).double().cpu().numpy()
-                if np.isnan(fresh[row]).any():
-                    raise NLAError(f"{model.name} gives NaN logits. Check its weights, or use model.dtype=float32.")
-            bar.update(len(numbers))
+        over_logits(model, [row[:-1] for row in distinct], places, add)
     found, whole = {}, np.zeros((1 + entropy, 0))
     for number, ids in enumerate(distinct):
         whole = np.concatenate([whole[:, : shared[number]], fresh[number]], axis=1)

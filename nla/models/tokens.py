@@ -108,7 +108,7 @@ def pad(
     return ids.to(device), mask.long().to(device)
 
 
-def batches(lengths: Sequence[int], device: torch.device, scale: int = 1, passes: int = 1) -> Iterator[list[int]]:
+def batches(lengths: Sequence[int], device: torch.device, scale: float = 1, passes: float = 1) -> Iterator[list[int]]:
     """Row numbers in batches of similar length, longest first, each within `scale` times the device's tokens.
 
     On a CPU, a batch also ends where its padding would cost more than another batch's `passes` through the model.

@@ -16,7 +16,7 @@ import httpx
 
 from nla.errors import NLAError, first_line, require_at_least
 from nla.models.model import Model
-from nla.models.sampling import sample, writing_batches
+from nla.models.sampling import sample_all
 from nla.models.tokens import encode
 from nla.runs.files import write_text
 
@@ -90,10 +90,8 @@ class Writer:
             turns, tokenize=False, add_generation_prompt=True
         )
         rows = encode(tokenizer, chats or prompts)
-        for batch in writing_batches(self._model, rows, self.config.max_tokens):
-            answers = sample(self._model, [rows[row] for row in batch], self.config.max_tokens, temperature=0)
-            for row, answer in zip(batch, answers, strict=True):
-                write_text(self._path(prompts[row]), tokenizer.decode(answer, skip_special_tokens=True).strip())
+        for row, answer in sample_all(self._model, rows, self.config.max_tokens, temperature=0):
+            write_text(self._path(prompts[row]), tokenizer.decode(answer, skip_special_tokens=True).strip())
 
     def _ask(self, client: httpx.Client, prompt: str) -> None:
         config = self.config

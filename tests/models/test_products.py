@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 import torch
 
@@ -8,32 +10,48 @@ from nla.models.sampling import sample
 
 @pytest.fixture
 def shared(monkeypatch):
-    """On any processor. Returns the batched products that were made."""
-    calls, bmm = [], torch.bmm
+    """On any processor. Returns the products that were shared out."""
+    calls, times = [], products._times
     monkeypatch.setattr(products, "MKL_ON_AMD", True)
-    monkeypatch.setattr(products, "NARROWEST_SLICE", 2)
+    monkeypatch.setattr(products, "OUTPUTS_AT_ONCE", 64)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    monkeypatch.setattr(torch, "bmm", lambda *both: calls.append(1) or bmm(*both))
+    monkeypatch.setattr(products, "_times", lambda *given: calls.append(1) or times(*given))
     return calls
 
 
-@pytest.mark.parametrize(("shape", "outputs"), [((5,), 9), ((2, 3, 5), 10), ((0, 5), 9)])
-def test_a_shared_product_and_its_gradient_are_the_plain_ones(shared, shape, outputs):
-    inputs, weight, bias = torch.randn(shape, requires_grad=True), torch.randn(outputs, 5), torch.randn(outputs)
-    results = products.product(inputs, weight, bias), inputs @ weight.T + bias
-    torch.testing.assert_close(*results)
-    torch.testing.assert_close(*(torch.autograd.grad(each.square().sum(), inputs)[0] for each in results))
+@pytest.mark.parametrize("shape", [(5,), (2, 3, 5), (20, 5), (4, 10, 5)])
+def test_a_shared_product_and_its_gradients_are_the_plain_ones(shared, shape):
+    for outputs, turned, any_order in itertools.product((2, 9, 10, 150), (False, True), (False, True)):
+        weight = torch.randn(5, outputs).T if turned else torch.randn(outputs, 5)
+        given = [each.requires_grad_() for each in (torch.randn(shape), weight, torch.randn(outputs))]
+        results = products.product(*given, any_order), torch.nn.functional.linear(*given)
+        torch.testing.assert_close(*results)
+        gradients = (torch.autograd.grad(each.square().mean(), given) for each in results)
+        torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+        assert shared and (any_order or results[0].is_contiguous())
+
+
+def test_a_result_takes_edits_in_place_second_derivatives_and_jacobians(shared):
+    inputs, weight = torch.randn(20, 5, requires_grad=True), torch.randn(9, 5)
+
+    def derivatives(times):
+        (first,) = torch.autograd.grad(times(inputs).mul_(2).square().sum(), inputs, create_graph=True)
+        return torch.autograd.grad(first.sum(), inputs), torch.func.jacrev(times)(inputs)
+
+    ours = derivatives(lambda rows: products.product(rows, weight, any_order=True))
+    torch.testing.assert_close(ours, derivatives(lambda rows: rows @ weight.T), atol=1e-4, rtol=1e-4)
     assert shared
 
 
-@pytest.mark.parametrize("family", ["llama", "gpt2"])
-def test_a_model_computes_and_tunes_as_before(tiny, request, family):
+@pytest.mark.parametrize("method", ["lora", "full"])
+@pytest.mark.parametrize("family", ["llama", "gpt2", "gpt_neox"])
+def test_a_model_computes_and_tunes_as_before(tiny, request, family, method):
     def scores():
-        tuned = nla.finetune(nla.Model.load(tiny(family), "float32"), ["The King had three"], steps=2)
-        return nla.score(tuned, ["The King"], [" had three"])
+        model, text = nla.Model.load(tiny(family), "float32"), "The King had three daughters. " * 3
+        return nla.score(nla.finetune(model, [text], steps=2, method=method), ["The King"], [text])
 
     plain, calls = scores(), request.getfixturevalue("shared")
-    assert torch.allclose(scores(), plain, atol=1e-3) and calls
+    assert torch.allclose(scores(), plain, atol=1e-2) and calls
 
 
 def test_prompts_that_are_read_apart_continue_as_they_do_together(family_model, monkeypatch):

@@ -99,10 +99,9 @@ class Reference(Autoencoder):
         return learn, [optimizer]
 
     def grpo_trainer(self, **arguments: Any) -> Any:
-        from trl import GRPOTrainer
+        from nla.autoencoder.reference.policy import CopyTrainer
 
-        arguments["args"].disable_dropout, arguments["args"].pad_to_multiple_of = True, None
-        return GRPOTrainer(model=self.verbalizer.module, **arguments)
+        return CopyTrainer(self.verbalizer.model, self.verbalizer.module, **arguments)
 
     def after_rl(self) -> None:
         policy = self.verbalizer.module
