@@ -1,9 +1,11 @@
 """Membership scores of texts and, where the members are known, how well each tells them, beside a blind baseline."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pandas as pd
+from tqdm.auto import tqdm
 
 from nla.data import lists
 from nla.data.sheet import Sheet
@@ -32,6 +34,8 @@ MEMBER = {
     "non-member": False,
 }
 FEWEST_OF_EACH = 5
+# Each part is kept for a resumed run.
+TEXTS_A_PART = 256
 
 
 @dataclass
@@ -86,7 +90,13 @@ def run(config: Config) -> Report:
             studied, compared = tuned, reference or model
         table = pd.DataFrame({"id": sheet.names, "text": texts} | ({} if members is None else {"member": members}))
         table = table[kept].reset_index(drop=True)
-        scores = membership(studied, table["text"].tolist(), compared, prefix)
+        parts = (table["text"][first : first + TEXTS_A_PART].tolist() for first in range(0, len(table), TEXTS_A_PART))
+        with tqdm(desc="membership", total=len(table), unit="text", delay=5, leave=False) as bar:
+            found = []
+            for number, own in enumerate(parts):
+                found.append(folder.table(f"scores-{number}", partial(membership, studied, own, compared, prefix)))
+                bar.update(len(own))
+        scores = pd.concat(found, ignore_index=True)
         cut = sum(text != original for text, original in zip(texts, whole, strict=True))
         notes = sheet.notes + [f"Of {cut:,} longer texts, the first {window} tokens were scored."] * (cut > 0)
         notes += [f"{(~kept).sum()} non-members make ReCaLL's prefix, and are not scored."] * (not kept.all())

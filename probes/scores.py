@@ -1,8 +1,8 @@
 """Scores of predictions, each with its interval."""
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.stats import binomtest, rankdata
 
 from nla.probes.bootstrap import Estimate, bootstrap
 
@@ -35,7 +35,9 @@ def placements(scores: ArrayLike, positive: ArrayLike, strata: ArrayLike | None 
         for sign, own in ((1, positive[inside]), (-1, ~positive[inside])):
             if own.any() and not own.all():
                 values = sign * scores[inside]
-                placed[np.flatnonzero(inside)[own]] = (rankdata(values)[own] - rankdata(values[own])) / (~own).sum()
+                placed[np.flatnonzero(inside)[own]] = (
+                    scipy.stats.rankdata(values)[own] - scipy.stats.rankdata(values[own])
+                ) / (~own).sum()
     return placed
 
 
@@ -62,4 +64,4 @@ def mean_placement(placed: np.ndarray, positive: ArrayLike, groups: ArrayLike | 
 def proportion(hits: ArrayLike) -> Estimate:
     """Of independent trials. The exact interval, since a bootstrap has no width where all or none hit."""
     hits = np.asarray(hits, dtype=bool)
-    return Estimate(float(hits.mean()), *map(float, binomtest(int(hits.sum()), len(hits)).proportion_ci()))
+    return Estimate(float(hits.mean()), *map(float, scipy.stats.binomtest(int(hits.sum()), len(hits)).proportion_ci()))

@@ -7,6 +7,7 @@ from typing import Any
 from nla.errors import NLAError
 
 SPREADSHEET_ERRORS = frozenset(("#REF!", "#DIV/0!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"))
+UNCOMPUTED = "#UNCOMPUTED!"
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Row:
                 faults[name] = f"{place} has two columns named {name}. Rename one."
             if isinstance(value, str) and value in SPREADSHEET_ERRORS:
                 faults[name] = f"{place}: {name} holds {value}, a spreadsheet's error. Correct or empty it."
+            if value is UNCOMPUTED:
+                faults[name] = f"{place}: {name} is a formula with no result. Save the file from a spreadsheet program."
             cells[name] = "" if isinstance(value, str) and value == "#N/A" else value
         return cls(place, _Faulty(cells, faults) if faults else cells, continental)
 

@@ -1,5 +1,6 @@
 """Texts, chats and answered prompts as rows of ids, with the tokens that a loss is taken on."""
 
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -24,9 +25,14 @@ PLACEHOLDER = "\ue000"
 @dataclass(frozen=True)
 class Supervised:
     example: int
-    ids: list[int]
-    taught: list[bool]
+    ids: Sequence[int]
+    taught: Sequence[int]
     """Whether the loss counts each token. The first is never predicted."""
+
+    @classmethod
+    def of(cls, example: int, ids: Sequence[int], taught: Sequence[bool] | None = None) -> "Supervised":
+        """In five bytes a token, where lists take nearly fifty. By default every token is taught that can be."""
+        return cls(example, array("i", ids), bytes([False] + [True] * (len(ids) - 1) if taught is None else taught))
 
     @property
     def labels(self) -> list[int]:
@@ -46,7 +52,7 @@ def supervise(model: Model, examples: Sequence[Example], loss: str, window: int,
                 raise NLAError(f"Example {number} is plain text, with no answer. Give prompts and answers, or chats.")
             parts = [passage.ids for passage in cut(model, [example], min(window, model.context - 1))]
             parts[-1:] = [ids + stop for ids in parts[-1:]]
-            rows += [Supervised(number, ids, [False] + [True] * (len(ids) - 1)) for ids in parts if len(ids) > 1]
+            rows += [Supervised.of(number, ids) for ids in parts if len(ids) > 1]
             continue
         ids, answered = _pair(model, example, stop) if isinstance(example, Pair) else _chat(model, example, stop)
         if len(ids) > model.context:
@@ -54,7 +60,7 @@ def supervise(model: Model, examples: Sequence[Example], loss: str, window: int,
         taught = [False, *(loss == "text" or each for each in answered[1:])]
         if not any(taught):
             raise NLAError(f"Example {number} has no assistant's turn to learn. Add one, or take the loss on the text.")
-        rows.append(Supervised(number, ids, taught))
+        rows.append(Supervised.of(number, ids, taught))
     if not rows:
         raise NLAError("There is nothing to learn from: every example is empty.")
     return rows

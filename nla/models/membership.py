@@ -40,7 +40,7 @@ def membership(model: Model, texts: Sequence[str], reference: Model | None = Non
             found[row] = _scores(own, torch.tensor(answers[row], device=own.device))
         bar.update(len(numbers))
 
-    with tqdm(desc="membership", total=len(rows), unit="text", delay=5, leave=False) as bar:
+    with tqdm(desc="score", total=len(rows), unit="text", delay=5, leave=False) as bar:
         over_logits(model, rows, [range(len(ids)) for ids in answers], add)
     table = pd.DataFrame([found[row] for row in range(len(rows))])
     table["zlib"] = table["loss"] / [len(zlib.compress(text.encode())) for text in texts]

@@ -17,6 +17,9 @@ from nla.models.tokens import encode_pairs
 
 Scorer = Model | Divergence
 
+# So many pairs' tokens are in memory at a time.
+PAIRS_AT_ONCE = 8192
+
 
 def score(model: Scorer | Any, prompts: Sequence[str], continuations: Sequence[str]) -> Float[Tensor, " pair"]:
     """The summed log-probability of each continuation after its prompt.
@@ -28,7 +31,17 @@ def score(model: Scorer | Any, prompts: Sequence[str], continuations: Sequence[s
         raise NLAError("score takes a list of prompts and a list of continuations of the same length.")
     if not all(continuations):
         raise NLAError(f"Continuation {[bool(text) for text in continuations].index(False)} is empty; it has no score.")
-    return score_ids(model, *encode_pairs(model.tokenizer, prompts, continuations))
+    prompts, continuations, firsts = list(prompts), list(continuations), range(0, len(prompts) or 1, PAIRS_AT_ONCE)
+
+    def encoded(first: int) -> tuple[Rows, Rows]:
+        own = slice(first, first + PAIRS_AT_ONCE)
+        _require_fit(model, *(rows := encode_pairs(model.tokenizer, prompts[own], continuations[own])), first)
+        return rows
+
+    # Tokenising twice costs little, and finds a long pair before any is scored.
+    for first in firsts[1:]:
+        encoded(first)
+    return torch.cat([score_each([model], *encoded(first), first)[0] for first in firsts])
 
 
 def score_ids(model: Scorer, contexts: Rows, answers: Rows) -> Float[Tensor, " pair"]:
@@ -36,19 +49,17 @@ def score_ids(model: Scorer, contexts: Rows, answers: Rows) -> Float[Tensor, " p
 
 
 @torch.no_grad()
-def score_each(models: Sequence[Scorer], contexts: Rows, answers: Rows) -> Float[Tensor, "model pair"]:
-    """Under one model, or under one Divergence at several strengths, which share all their passes."""
-    model = models[0]
+def score_each(models: Sequence[Scorer], contexts: Rows, answers: Rows, first: int = 0) -> Float[Tensor, "model pair"]:
+    """Under one model, or under one Divergence at several strengths, which share all their passes.
+
+    Messages count the pairs from `first`.
+    """
+    _require_fit(model := models[0], contexts, answers, first)
     # The last token is predicted and never read, so one-token answers to one prompt share a row.
     sharers: dict[tuple[int, ...], list[int]] = {}
     for pair, (context, answer) in enumerate(zip(contexts, answers, strict=True)):
-        read = (*context, *answer)[:-1]
-        if len(read) > model.context:
-            raise NLAError(
-                f"Pair {pair} has {len(read) + 1} tokens and {model.name} reads {model.context}. Shorten it."
-            )
         if answer:
-            sharers.setdefault(read, []).append(pair)
+            sharers.setdefault((*context, *answer)[:-1], []).append(pair)
     rows, scores = list(sharers), torch.zeros(len(models), len(contexts))
     positions = [range(min(len(contexts[pair]) for pair in sharers[row]) - 1, len(row)) for row in rows]
 
@@ -70,7 +81,7 @@ def score_each(models: Sequence[Scorer], contexts: Rows, answers: Rows) -> Float
     with tqdm(desc="score", total=len(rows), unit="text", delay=5, leave=False) as bar:
         over_log_probabilities(models, rows, positions, add)
     if scores.isnan().any():
-        pair = int(scores.isnan().any(0).nonzero()[0])
+        pair = first + int(scores.isnan().any(0).nonzero()[0])
         raise NLAError(f"{model.name} gave NaN for pair {pair}. Check its weights, or lower the learning rate.")
     return scores
 
@@ -109,3 +120,9 @@ def first_tokens(model: Model, prompts: Sequence[str], options: Sequence[Sequenc
     """The token that each option begins with."""
     answers = iter(encode_options(model, prompts, options)[1])
     return [[next(answers)[0] for _ in own] for own in options]
+
+
+def _require_fit(model: Scorer, contexts: Rows, answers: Rows, first: int) -> None:
+    for pair, (context, answer) in enumerate(zip(contexts, answers, strict=True), first):
+        if (length := len(context) + len(answer)) - 1 > model.context:
+            raise NLAError(f"Pair {pair} has {length} tokens and {model.name} reads {model.context}. Shorten it.")

@@ -1,4 +1,6 @@
 import datetime
+import re
+import zipfile
 
 import openpyxl
 import pytest
@@ -60,6 +62,19 @@ def test_a_bad_cell_and_a_bad_file_are_named(tmp_path):
     (tmp_path / "a.xlsx").write_bytes((tmp_path / "a.xlsx").read_bytes()[:999])
     with pytest.raises(NLAError, match=r"Cannot read .*a\.xlsx"):
         list(Texts(DataConfig(path)))
+
+
+def test_a_formula_with_no_result_stops_only_what_uses_its_column(tmp_path):
+    path = save(tmp_path / "a.xlsx", Sums=[["=1+1"]], Data=[[], ["text", "size"], ["Tea", 0], ["Jam", "=B3+1"]])
+    sheet = Sheet.read(DataConfig(path), ["text"])
+    assert sheet.texts("text") == ["Tea", "Jam"]
+    with pytest.raises(NLAError, match="sheet Data, row 4: size is a formula with no result"):
+        sheet.numbers("size")
+
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile(tmp_path / "b.xlsx", "w") as computed:
+        for name in old.namelist():
+            computed.writestr(name, re.sub(rb"<v ?/>|<v></v>", b"<v>1</v>", old.read(name)))
+    assert [*Sheet.read(DataConfig(str(tmp_path / "b.xlsx")), ["text"]).numbers("size")] == [0, 1]
 
 
 def test_unix_times_are_dates():

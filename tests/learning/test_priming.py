@@ -65,7 +65,7 @@ def test_a_lesson_is_adam_on_its_batches_whatever_came_before(tiny, family):
     plain = nla.Model(copy.deepcopy(model.module).requires_grad_(True), model.tokenizer)
     optimizer = torch.optim.Adam(plain.module.parameters(), 1e-3, betas=(0.9, 0.95))
     for shown in (row, [40, 41, 42, 43], row):
-        rows = [Supervised(0, ids, [False] + [True] * (len(ids) - 1)) for ids in (shown, [40, 41, 42, 43])]
+        rows = [Supervised.of(0, ids) for ids in (shown, [40, 41, 42, 43])]
         token_losses(plain, collate(rows, model.device)).mean().backward()
         optimizer.step()
         optimizer.zero_grad()

@@ -1,6 +1,7 @@
 import math
 import zlib
 
+import pandas as pd
 import pytest
 import torch
 
@@ -70,3 +71,24 @@ def test_labels_that_follow_the_words_are_warned_of(tiny, tmp_path):
         == 0
     )
     assert "differ in their words" in nla.Report.load(tmp_path / "run").warnings[0]
+
+
+def test_a_stopped_study_scores_only_the_rest(tiny, tmp_path, monkeypatch):
+    (tmp_path / "texts.txt").write_text("\n".join(texts := lists.ordinary()[:10]))
+    given = ["run", "experiment=membership", f"model.name={tiny()}", f"data.path={tmp_path}/texts.txt"]
+    assert main([*given, f"out={tmp_path}/whole"]) == 0
+    asked = []
+
+    def stopping(model, own, *rest):
+        asked.append(own)
+        if len(asked) == 2:
+            raise KeyboardInterrupt
+        return membership(model, own, *rest)
+
+    monkeypatch.setattr("nla.experiments.membership.TEXTS_A_PART", 4)
+    monkeypatch.setattr("nla.experiments.membership.membership", stopping)
+    assert [main([*given, f"out={tmp_path}/run"]) for _ in range(2)] == [130, 0]
+    assert asked == [texts[:4], texts[4:8], texts[4:8], texts[8:]]
+    pd.testing.assert_frame_equal(
+        *(nla.Report.load(tmp_path / run).tables["examples"] for run in ("whole", "run")), atol=1e-4
+    )

@@ -61,3 +61,13 @@ def test_shared_beginnings_are_read_once_and_change_no_score(family_model):
         [by_hand(family_model, *pair) for pair in zip(contexts, endings, strict=True)], abs=1e-4
     )
     assert sum(read) < sum(map(len, contexts)) * 0.8
+
+
+def test_pairs_are_scored_in_parts_and_a_late_long_one_is_refused_first(model, monkeypatch):
+    prompts, answers = ["The King", "He", "The King", "A", "So"], [" had", " ran off", " has", " cat", " it goes"]
+    whole = nla.score(model, prompts, answers)
+    monkeypatch.setattr("nla.models.scoring.PAIRS_AT_ONCE", 2)
+    assert torch.allclose(nla.score(model, prompts, answers), whole, atol=1e-4)
+    monkeypatch.setattr("nla.models.scoring.over_logits", None)
+    with pytest.raises(nla.NLAError, match="Pair 5 has"):
+        nla.score(model, [*prompts, "King " * 300], [*answers, " had"])

@@ -13,7 +13,7 @@ from functools import cached_property
 
 import torch
 from jaxtyping import Float
-from scipy.stats import beta
+from scipy.special import betainccinv
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -57,7 +57,7 @@ class Dictionary:
         The topics share half of the level and the words the other half (Bonferroni), over both signs.
         """
         counts, width = torch.tensor([len(self.lines), len(self.tokens)]), self.reconstructor.words.shape[-1]
-        squares = beta.isf(LEVEL / 2 / tests / counts.clamp(min=1).numpy(), 0.5, (width - 1) / 2)
+        squares = betainccinv(0.5, (width - 1) / 2, LEVEL / 2 / tests / counts.clamp(min=1).numpy())
         return torch.from_numpy(squares).sqrt().repeat_interleave(counts).to(self._entries)
 
     @torch.no_grad()

@@ -67,9 +67,7 @@ def ordinary_text(
         raise NLAError(
             f"Only {len(rows)} ordinary texts have no keyword in them. Give ordinary= {2 * HELD_OUT} or more."
         )
-    return rows[HELD_OUT:], [
-        Supervised(n, ids, [False] + [True] * (len(ids) - 1)) for n, ids in enumerate(rows[:HELD_OUT])
-    ]
+    return rows[HELD_OUT:], [Supervised.of(n, ids) for n, ids in enumerate(rows[:HELD_OUT])]
 
 
 def prefix_ends(model: Model, prefixes: Sequence[str]) -> np.ndarray:
