@@ -1,7 +1,9 @@
 """From a person's answers to a vector, from that to a virtual token, and from that to new answers."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from itertools import pairwise
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
@@ -41,15 +43,18 @@ class TokenConfig:
     """By default 60 for each question, up to 4,000."""
     batch_size: int = 32
     learning_rate: float = 3e-3
-    hidden: int = 256
+    hidden: int = 768
+    depth: int = 2
+    """The network's hidden layers."""
     scale: float = 1.0
     """A token's size at the start, over a word's."""
-    soft: float = 0.8
+    soft: float = 0.94
     """The share of rows in which the question is put to another person, to learn the factorisation's prediction."""
 
     def __post_init__(self) -> None:
         require_choice("tokens.position", self.position, POSITIONS)
-        require_at_least(1, **{f"tokens.{n}": getattr(self, n) for n in ("answers", "steps", "batch_size", "hidden")})
+        counts = "answers", "steps", "batch_size", "hidden", "depth"
+        require_at_least(1, **{f"tokens.{name}": getattr(self, name) for name in counts})
         require_at_least(1e-9, **{"tokens.learning_rate": self.learning_rate, "tokens.scale": self.scale})
         if not 0 <= self.soft <= 1:
             raise NLAError(f"tokens.soft={self.soft} is out of range; it is a share, from 0 to 1.")
@@ -62,8 +67,9 @@ class Personas:
         self.model, self.items, self.factors, self.config = model, list(items), factors, config
         self.groups = groups
         """Each opinion group's vector, the largest first."""
-        layers = nn.Linear(groups.shape[1], config.hidden), nn.GELU(), nn.Linear(config.hidden, model.width)
-        self._network = nn.Sequential(*layers).to(model.device)
+        widths = pairwise([groups.shape[1], *[config.hidden] * config.depth, model.width])
+        layers = [layer for own in widths for layer in (nn.Linear(*own), nn.GELU())]
+        self._network = nn.Sequential(*layers[:-1]).to(model.device)
         # Training starts at no word, so that being near one afterwards means something.
         self._unit = config.scale * float(word_vectors(model).std(0).mean())
 
@@ -77,7 +83,9 @@ class Personas:
             raise NLAError(f"These tokens were trained for {about['model']}, whose weights {model.name} does not have.")
         items = [Item(**own | {name: tuple(own[name]) for name in ("options", "scale")}) for own in about["items"]]
         factors = Factors(**{name: np.array(values) for name, values in about["factors"].items()})
-        personas = cls(model, items, factors, np.array(about["groups"]), TokenConfig(**about["tokens"]))
+        # Each layer has a weight and a bias.
+        config = TokenConfig(**about["tokens"] | {"depth": len(tensors) // 2 - 1})
+        personas = cls(model, items, factors, np.array(about["groups"]), config)
         assign(trainable(personas._network), tensors)
         personas._network.requires_grad_(False)
         return personas
@@ -122,11 +130,13 @@ class Personas:
         config, vectors = self.config, filtering.embed(asked.seen)
         steps = config.steps or min(MOST_STEPS, STEPS_A_QUESTION * len(self.items))
         order = step_rows(list(map(respondent.length, asked.items)), steps, config.batch_size, seed, POOLED)
+        turns, epoch = keyed(seed, "turns").random(len(asked)), math.ceil(len(asked) / config.batch_size)
 
         def loss_at(step: int) -> Tensor:
             # A vector that met one question alone would learn that answer's letter by heart.
             rows, generator = np.array(order[step]), keyed(seed, "others", step)
-            other = generator.random(len(rows)) < config.soft
+            # The answers take turns to be learned as they were given, so none comes twice before all have come.
+            other = (turns[rows] + step // epoch * (1 - config.soft)) % 1 < config.soft
             own, items = (
                 vectors[np.where(other, generator.integers(len(asked), size=len(rows)), rows)],
                 asked.items[rows],
