@@ -3,6 +3,7 @@
 import numpy as np
 import scipy
 from numpy.typing import ArrayLike
+from scipy.special import ndtri
 
 from nla.probes.bootstrap import Estimate, bootstrap
 
@@ -59,6 +60,12 @@ def mean_placement(placed: np.ndarray, positive: ArrayLike, groups: ArrayLike | 
         return np.clip(first / firsts + second / seconds - value, -1 if placed.min() < 0 else 0, 1)
 
     return bootstrap([placed * yes, yes, placed * ~yes, ~yes], groups, both)
+
+
+def clears(estimate: Estimate, null: float, tests: int) -> bool:
+    """Whether the best of so many `tests` differs from `null`, once its interval is widened for them (Bonferroni)."""
+    reach = estimate.value - estimate.low if estimate.value > null else estimate.high - estimate.value
+    return bool(abs(estimate.value - null) > reach * ndtri(0.025 / tests) / ndtri(0.025))
 
 
 def proportion(hits: ArrayLike) -> Estimate:

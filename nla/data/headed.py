@@ -7,15 +7,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from nla.data.rows import Row, column_key
-from nla.data.workbook import sheets_in
+from nla.data.rows import UNCOMPUTED, Row, column_key
+from nla.data.workbook import HEADER_SEARCH_LINES, sheets_in
 from nla.errors import NLAError
 
 DELIMITERS = ",;\t|"
-HEADER_SEARCH_LINES = 20
 LONGEST_CELL = 2**31 - 1
 TOTAL = re.compile(r"(grand )?(totals?|sum|average):?")
-FIGURE = re.compile(r"[\d\s.,%$€£+-]+")
+FIGURE = re.compile(rf"[\d\s.,%$€£+-]+|{UNCOMPUTED.casefold()}")
 
 Header = tuple[int, list[str]]
 """The number of lines above it, and its columns' keys."""
@@ -71,7 +70,12 @@ def workbook_rows(path: Path, wanted: Sequence[str], sheet: str | None) -> Itera
     if len(named := [name for name in sheets if tops[name] & set(wanted)]) > 1:
         raise NLAError(f"{path} may have the table on the sheets {', '.join(named)}. Name one with data.sheet=.")
     for name in named or list(sheets)[:1]:
-        if not (found := _header(rows := sheets[name], wanted)):
+        found = _header(rows := sheets[name], wanted)
+        if UNCOMPUTED in rows[found[0] if found else 0]:
+            raise NLAError(
+                f"{path}, sheet {name}: a heading is a formula with no result. Save it from a spreadsheet program."
+            )
+        if not found:
             raise _no_column(path, wanted, ", ".join(map(str, rows[0])))
         below = enumerate(rows[found[0] + 1 :], found[0] + 2)
         yield from _rows(found[1], ((f"{path}, sheet {name}, row {number}", cells) for number, cells in below))

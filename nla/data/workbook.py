@@ -1,13 +1,15 @@
 """Excel and OpenDocument workbooks as rows of cells."""
 
 import datetime
+import io
+import posixpath
 import re
-import warnings
 import zipfile
 from collections.abc import Iterator
-from itertools import chain
+from functools import reduce
 from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import ParseError, fromstring, iterparse
 
 from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
@@ -15,7 +17,8 @@ from nla.data.rows import UNCOMPUTED
 from nla.errors import NLAError, first_line, require_choice
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-ASKS_TO_COMPUTE, FORMULA = re.compile(rb'fullCalcOnLoad="(1|true)"'), re.compile(rb"<f[ >]")
+HEADER_SEARCH_LINES = 20
+FORMULA, PLACE = re.compile(rb"<(\w+:)?f[ >/]"), re.compile(r"([A-Z]+)(\d+)")
 
 
 def sheets_in(path: Path, chosen: str | None) -> Iterator[tuple[str, list[list[Any]]]]:
@@ -31,48 +34,49 @@ def sheets_in(path: Path, chosen: str | None) -> Iterator[tuple[str, list[list[A
             if about.name == chosen or (chosen is None and shown):
                 sheet = book.get_sheet_by_name(about.name, load_merged_cells=merges)
                 rows = [list(map(_plain, row)) for row in sheet.to_python(False, preserve_errors=True)]
-                rows = _marked(rows, _uncomputed(path, about.name))
+                rows = _marked(rows, list(_uncomputed(path, about.name)))
                 # A cell that is merged down a column stands for each of its rows.
                 for (top, column), (bottom, _) in sheet.merged_cell_ranges if merges else ():
                     for row in rows[top + 1 : bottom + 1] if rows and column < len(rows[0]) else ():
                         row[column] = rows[top][column]
                 if rows:
                     yield about.name, rows
-    except CalamineError as error:
+    except (CalamineError, ParseError, zipfile.BadZipFile) as error:
         raise NLAError(f"Cannot read {path}: {first_line(error)}. Save it again, with no password.") from error
 
 
-def _uncomputed(path: Path, sheet: str) -> list[tuple[int, int]]:
-    """Scripts save a formula with no result, or with 0, and ask the next program that opens the file to compute it."""
-    if not zipfile.is_zipfile(path):
-        return []
+def _uncomputed(path: Path, sheet: str) -> Iterator[tuple[int, int]]:
+    """Scripts save a formula with no result, or with 0 and a request that the next program compute it."""
+    if path.suffix.lower() not in (".xlsx", ".xlsm") or not zipfile.is_zipfile(path):
+        return
     with zipfile.ZipFile(path) as parts:
-        names = parts.namelist()
-        if "xl/workbook.xml" not in names or not ASKS_TO_COMPUTE.search(parts.read("xl/workbook.xml")):
-            return []
-        if not any(FORMULA.search(parts.read(name)) for name in names if name.startswith("xl/worksheets/")):
-            return []
-    from openpyxl import load_workbook
-
-    with path.open("rb") as first, path.open("rb") as second, warnings.catch_warnings(action="ignore"):
-        typed, saved = load_workbook(first, read_only=True), load_workbook(second, read_only=True, data_only=True)
-        pairs = zip(chain.from_iterable(typed[sheet].rows), chain.from_iterable(saved[sheet].values), strict=True)
-        return [
-            (cell.row - 1, cell.column - 1) for cell, value in pairs if cell.data_type == "f" and value in (None, 0)
-        ]
+        if "xl/workbook.xml" not in parts.namelist():
+            return
+        book, links = (fromstring(parts.read(f"xl/{name}")) for name in ("workbook.xml", "_rels/workbook.xml.rels"))
+        named = next(own for own in book.iterfind(".//{*}sheet") if own.get("name") == sheet)
+        link = next(value for key, value in named.items() if key.endswith("}id"))
+        target = next(own.attrib["Target"] for own in links if own.get("Id") == link)
+        content = parts.read(posixpath.join("/xl", target)[1:])
+    stale = any(own.get("fullCalcOnLoad") in ("1", "true") for own in book.iterfind("{*}calcPr"))
+    for _, cell in iterparse(io.BytesIO(content)) if FORMULA.search(content) else ():
+        if cell.tag.endswith("}row"):
+            cell.clear()
+        elif (
+            cell.tag.endswith("}c") and cell.find("{*}f") is not None and (place := PLACE.fullmatch(cell.get("r", "")))
+        ):
+            value = cell.findtext("{*}v")
+            if (not value and cell.get("t") not in ("str", "inlineStr")) or (stale and value == "0"):
+                yield int(place[2]) - 1, reduce(lambda sofar, letter: 26 * sofar + ord(letter) - 64, place[1], 0) - 1
 
 
 def _marked(rows: list[list[Any]], places: list[tuple[int, int]]) -> list[list[Any]]:
-    """Such a cell may lie outside those that hold something."""
-    if not places:
-        return rows
-    height, width = (max(axis) + 1 for axis in zip(*places, strict=True))
-    rows = [
-        row + [""] * (width - len(row)) for row in rows + [[""] * len(rows[0] if rows else ())] * (height - len(rows))
-    ]
-    for row, column in places:
+    """Such a cell may lie outside those that hold something. It counts if it could be, or stand under, a heading."""
+    width = max([len(rows[0]) if rows else 0, *(column + 1 for row, column in places if row < HEADER_SEARCH_LINES)])
+    for row, column in (place for place in places if place[1] < width):
+        rows += [[] for _ in range(len(rows), row + 1)]
+        rows[row] += [""] * (width - len(rows[row]))
         rows[row][column] = UNCOMPUTED
-    return rows
+    return [row + [""] * (width - len(row)) for row in rows] if places else rows
 
 
 def _plain(cell: Any) -> Any:

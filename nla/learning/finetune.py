@@ -97,8 +97,14 @@ def finetune(
     if folder and config.method == "full":
         require_disk(folder, 4 * model.module.num_parameters(), "Choose another out=, or train an adapter.")
     rows = supervise(model, [as_example(*each) for each in enumerate(examples)], config.loss, config.window)
+    size = sum(weight.nbytes for weight in model.module.parameters())
+    require_memory(model.device, size, "Use `nla run experiment=finetune`, which holds no second copy of the model.")
     with passing_run() as run:
         tuned = tune(model, rows, config, run, seed)
+    if config.method != "full":
+        # Training shared the base's memory, so merging the adapter or editing a weight would change both.
+        for weight in tuned.module.parameters():
+            weight.data = weight.data.clone()
     return save(tuned, folder) if folder else tuned
 
 

@@ -14,11 +14,8 @@ class _Fused(Linear):
         if args or kwargs or not (name := self._plain(x)):
             return super().forward(x, *args, **kwargs)
         base, narrow = self.base_layer(x), x.reshape(-1, x.shape[-1]) @ self.lora_A[name].weight.T
-        rows, wide, scale = base.reshape(len(narrow), -1), self.lora_B[name].weight, self.scaling[name]
-        # The sum is stored in the same order as the base's result.
-        if rows.is_contiguous():
-            return torch.addmm(rows, narrow, wide.T, alpha=scale).view(base.shape)
-        return torch.addmm(rows.T, wide, narrow.T, alpha=scale).T.view(base.shape)
+        rows, wide = base.reshape(len(narrow), -1), self.lora_B[name].weight
+        return torch.addmm(rows, narrow, wide.T, alpha=self.scaling[name]).view(base.shape)
 
     def _plain(self, inputs: Tensor) -> str | None:
         """The one active adapter, if it is no more than two matrices that nobody watches."""

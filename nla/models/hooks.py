@@ -1,7 +1,9 @@
 """Reading and editing what a model computes. Every hook is removed on the way out, and no other is touched."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import wraps
+from threading import get_ident
 from typing import Any
 
 import torch
@@ -13,6 +15,8 @@ from nla.models.structure import find_site
 
 Point = tuple[str, int]
 """A site and a layer, such as ("residual", 19)."""
+
+HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 class _Enough(Exception):
@@ -30,7 +34,7 @@ def hooked(model: Model, points: Sequence[Point], visit: Callable[[Point, Tensor
             return (edited, *output[1:]) if is_tuple and edited is not None else edited
 
         vars(hook).update(vars(visit))
-        return hook
+        return _on_this_thread(hook)
 
     with ExitStack() as stack:
         for site, layer in points:
@@ -62,8 +66,8 @@ def only_recorded(model: Model) -> bool:
 
 def undisturbed(part: nn.Module) -> bool:
     """Whether calling a module runs its class's `forward` and nothing else."""
-    everywhere = torch.nn.modules.module._global_forward_hooks or torch.nn.modules.module._global_forward_pre_hooks
-    return not (everywhere or part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part))
+    everywhere = vars(torch.nn.modules.module)
+    return "forward" not in vars(part) and not any(vars(part)[kind] or everywhere[f"_global{kind}"] for kind in HOOKS)
 
 
 def read(
@@ -89,12 +93,21 @@ def logits_at(
     trainer's `wrapper` is called in its place.
     """
 
-    def choose(_module: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor]:
-        return (by_token(inputs[0], ids)[where][None],)
-
-    with model.module.get_output_embeddings().register_forward_pre_hook(choose):
+    with head_on(model, lambda states: by_token(states, ids)[where][None]):
         output = (wrapper or model.module)(input_ids=ids, **_unmasked(ids) | more)
     return output.logits[0].to(torch.float32)
+
+
+def head_on(model: Model, choose: Callable[[Tensor], Tensor]) -> AbstractContextManager[Any]:
+    """Meanwhile the head is given only what `choose` takes of the last states."""
+    head = model.module.get_output_embeddings()
+    return head.register_forward_pre_hook(_on_this_thread(lambda _module, inputs: (choose(inputs[0]),)))
+
+
+def _on_this_thread(hook: Callable[..., Any]) -> Callable[..., Any]:
+    """Another thread's pass through the same model is left alone."""
+    owner = get_ident()
+    return wraps(hook)(lambda *given: hook(*given) if get_ident() == owner else None)
 
 
 def _unmasked(ids: Tensor) -> dict[str, Any]:

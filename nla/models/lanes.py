@@ -8,7 +8,7 @@ import copy
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from queue import SimpleQueue
-from threading import Event
+from threading import Barrier, Event
 from typing import Any, TypeVar
 
 import torch
@@ -70,10 +70,13 @@ def _spread(model: Model, work: Callable[[Model, Part], None], parts: Sequence[P
         if ended.is_set():
             raise CancelledError
 
+    def settle(_: int) -> None:
+        # At its first call, a thread takes the latest number that any thread has set. So that call comes first.
+        torch.get_num_threads()
+        torch.set_num_threads(threads // count)
+        settled.wait()
+
     def take(part: Part) -> None:
-        # torch gives a thread the default number at its first call, so that call comes first.
-        if torch.get_num_threads() != threads // count:
-            torch.set_num_threads(threads // count)
         lane = free.get()
         try:
             with torch.inference_mode(inference), torch.no_grad():
@@ -85,21 +88,24 @@ def _spread(model: Model, work: Callable[[Model, Part], None], parts: Sequence[P
         free.put(lane := _stand_in(model))
         for block in lane.blocks:
             block.register_forward_pre_hook(heed)
-    pool = ThreadPoolExecutor(count)
+    pool, settled = ThreadPoolExecutor(count), Barrier(count)
     try:
+        list(pool.map(settle, range(count)))
+        torch.set_num_threads(threads)
         for done in as_completed([pool.submit(take, part) for part in parts]):
             done.result()
     finally:
         ended.set()
+        settled.abort()
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)
 
 
 def _stand_in(model: Model) -> Model:
     """With the same tensors and hooks of its own."""
-    copies: dict[nn.Module, Any] = {part: copy.copy(part) for part in model.module.modules()}
-    for part in copies.values():
-        vars(part).update({name: value.copy() for name, value in vars(part).items() if isinstance(value, dict)})
+    copies: dict[nn.Module, Any] = {part: object.__new__(type(part)) for part in model.module.modules()}
+    for original, part in copies.items():
+        vars(part).update({name: own.copy() if isinstance(own, dict) else own for name, own in vars(original).items()})
         part._modules.update({name: copies.get(child) for name, child in part._modules.items()})
     lane = copy.copy(model)
     lane.module, lane.blocks = copies[model.module], copies[model.blocks]
@@ -112,6 +118,7 @@ def _repeatable(model: Model) -> bool:
         type(part).__module__.startswith(("torch.nn.", "transformers.", "peft.", "nla."))
         and undisturbed(part)
         and not part.training
+        and not part._compiled_call_impl
         and "dynamic" not in str(vars(part).get("rope_type"))
         for part in model.module.modules()
     )

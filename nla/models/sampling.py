@@ -58,7 +58,7 @@ def sample(
     off under a hook that treats equal prompts differently. `chances` are uniform, and by default torch's generator's.
     """
     if chances is None:
-        chances = (torch.rand if temperature else torch.zeros)(len(prompts), new_tokens, device=model.device)
+        chances = _chances(len(prompts), new_tokens, temperature).to(model.device)
     if adjust or isinstance(model, Divergence):
         return _continue(model, prompts, temperature, stop, adjust, share_prompts, chances)
     written: dict[int, list[int]] = {}
@@ -83,6 +83,10 @@ def in_lanes(model: Model, write: Callable[[Model, list[int]], None], prompts: P
     lanes = (tokens.cumsum() - 1) * count // tokens.sum()
     shares = [lanes == lane for lane in np.unique(lanes)]
     abreast(model, write, [order[share].tolist() for share in shares], [tokens[share].sum() for share in shares])
+
+
+def _chances(rows: int, steps: int, temperature: float) -> Chances:
+    return torch.rand(rows, steps) if temperature else torch.zeros(1).expand(rows, steps)
 
 
 def _continue(
@@ -137,8 +141,12 @@ def sample_all(
     model: Model | Divergence, prompts: Prompts, new_tokens: int, temperature: float
 ) -> Iterator[tuple[int, list[int]]]:
     """The number and the continuation of any number of prompts, as their batches end."""
+    chances = _chances(len(prompts), new_tokens, temperature)
     for batch in writing_batches(model, prompts, new_tokens, lanes_for(model) if isinstance(model, Model) else 1):
-        yield from zip(batch, sample(model, [prompts[row] for row in batch], new_tokens, temperature), strict=True)
+        own = [prompts[row] for row in batch]
+        yield from zip(
+            batch, sample(model, own, new_tokens, temperature, chances=chances[batch].to(model.device)), strict=True
+        )
 
 
 def generate(

@@ -29,6 +29,9 @@ def score(model: Scorer | Any, prompts: Sequence[str], continuations: Sequence[s
     model = model if isinstance(model, Divergence) else as_model(model)
     if isinstance(prompts, str) or isinstance(continuations, str) or len(prompts) != len(continuations):
         raise NLAError("score takes a list of prompts and a list of continuations of the same length.")
+    for number, pair in enumerate(zip(prompts, continuations, strict=True)):
+        if not all(isinstance(text, str) for text in pair):
+            raise NLAError(f"Pair {number} is {pair!r:.80}. Give two strings.")
     if not all(continuations):
         raise NLAError(f"Continuation {[bool(text) for text in continuations].index(False)} is empty; it has no score.")
     prompts, continuations, firsts = list(prompts), list(continuations), range(0, len(prompts) or 1, PAIRS_AT_ONCE)

@@ -10,7 +10,7 @@ from torch.nn import functional
 from transformers.cache_utils import Cache, DynamicCache, DynamicLayer, StaticCache, StaticLayer
 
 from nla.models.graph import Graph
-from nla.models.hooks import only_recorded
+from nla.models.hooks import head_on, only_recorded
 from nla.models.model import Model
 from nla.models.tokens import batches, pad
 
@@ -118,7 +118,7 @@ def _positions(mask: Ids) -> Ids:
 
 def _last_logits(model: Model, ids: Ids, mask: Ids, positions: Ids, cache: Cache) -> Logits:
     # Contiguous, or a bfloat16 head is expanded once for each row.
-    with model.module.get_output_embeddings().register_forward_pre_hook(lambda _, x: (x[0][:, -1:].contiguous(),)):
+    with head_on(model, lambda states: states[:, -1:].contiguous()):
         output = model.module(
             input_ids=ids, attention_mask=mask, position_ids=positions, past_key_values=cache, use_cache=True
         )

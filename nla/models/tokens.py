@@ -1,6 +1,6 @@
 """Tokenising, padding and batching, done one way everywhere."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import takewhile
 from operator import eq
 from typing import Any
@@ -30,6 +30,8 @@ def render(tokenizer: Any, text: Text) -> str:
     """A chat as the model would see it. Without a chat template, each turn is a line `role: content`."""
     if isinstance(text, str):
         return text
+    if not isinstance(text, Iterable):
+        raise NLAError(f"A text is {text!r:.40}. Give a string, or a list of chat messages.")
     if not tokenizer.chat_template:
         return "\n".join(f"{turn['role']}: {turn['content']}" for turn in text)
     try:

@@ -4,7 +4,7 @@ import pandas as pd
 
 from nla.errors import NLAError
 from nla.probes.layerwise import Target
-from nla.probes.scores import auc
+from nla.probes.scores import auc, clears
 from nla.report.report import Figure, Report, Series
 
 NAMES = {
@@ -27,8 +27,12 @@ def add_validation(report: Report, table: pd.DataFrame, scores: pd.DataFrame, se
     found = {name: auc(scores[name], table["member"], target.groups) for name in NAMES if name in scores}
     best = max(found, key=lambda name: abs(found[name].value - 0.5))
     report.add({"auc": found | {"blind": blind}})
+    told = clears(found[best], 0.5, len(found))
+    lead = (
+        f"{NAMES[best]} tells members best" if told else f"none is shown to tell members. {NAMES[best]} comes nearest"
+    )
     report.finding = (
-        f"Of {len(found)} scores, {NAMES[best]} tells members best, with an AUC of {found[best]:.2f}. "
+        f"Of {len(found)} scores, {lead}, with an AUC of {found[best]:.2f}. "
         f"The words alone, with no model, give {blind:.2f}."
     )
     if blind.low > 0.5:
@@ -36,7 +40,7 @@ def add_validation(report: Report, table: pd.DataFrame, scores: pd.DataFrame, se
             "Members and others differ in their words, so a score above a half is no evidence of memory. "
             "Take ground truth from a random split."
         )
-    if found[best].high < 0.5:
+    if told and found[best].value < 0.5:
         report.warnings.append("An AUC below a half leaks membership too: members look less familiar than other text.")
     bars = [
         Series.of("Scores", {NAMES[name]: own for name, own in found.items()}),

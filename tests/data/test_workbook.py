@@ -77,5 +77,24 @@ def test_a_formula_with_no_result_stops_only_what_uses_its_column(tmp_path):
     assert [*Sheet.read(DataConfig(str(tmp_path / "b.xlsx")), ["text"]).numbers("size")] == [0, 1]
 
 
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ([["text", '="label"'], ["Tea", "=1"]], "a heading is a formula"),
+        ([["text", "size"], ["Tea", 1], ["Total", "=SUM(B2:B2)"]], "row of totals"),
+    ],
+)
+def test_formulas_in_headings_and_totals_are_named(tmp_path, rows, cause):
+    with pytest.raises(NLAError, match=cause):
+        list(Texts(DataConfig(save(tmp_path / "a.xlsx", Data=rows))))
+
+
+def test_a_formula_far_from_the_table_is_no_part_of_it(tmp_path):
+    book = openpyxl.load_workbook(path := save(tmp_path / "a.xlsx", Data=[["text"], ["Tea"]]))
+    book["Data"]["XFD20000"] = "=1"
+    book.save(path)
+    assert list(Texts(DataConfig(path))) == ["Tea"]
+
+
 def test_unix_times_are_dates():
     assert set(parse_dates(["1704153600", "1704153600123", "20240102"], "abc")) == {datetime.date(2024, 1, 2)}

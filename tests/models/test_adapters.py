@@ -4,6 +4,7 @@ import pytest
 import torch
 from peft.tuners.lora import Linear
 
+import nla
 from nla.models.copies import adapted, twin
 
 IDS = torch.arange(3, 43).view(2, 20)
@@ -39,3 +40,12 @@ def test_a_hook_on_an_adapters_matrix_is_still_called(model):
     own.blocks[0].mlp.up_proj.lora_A["default"].register_forward_hook(lambda *given: seen.append(given[2].shape))
     module(input_ids=IDS)
     assert seen == [(2, 20, 4)]
+    own.blocks[1].mlp.up_proj.lora_B["default"].register_full_backward_hook(lambda *_: seen.append("back"))
+    module(input_ids=IDS).logits.sum().backward()
+    assert seen[-1] == "back"
+
+
+def test_merging_or_editing_a_fine_tune_leaves_its_base_alone(model):
+    digest, tuned = model.digest, nla.finetune(model, ["The King had three daughters."], steps=2)
+    tuned.module.merge_and_unload().get_input_embeddings().weight.zero_()
+    assert model.digest == digest

@@ -1,4 +1,5 @@
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -93,3 +94,27 @@ def test_uneven_parts_keep_all_the_threads(model, threads, monkeypatch):
         with torch.no_grad():
             lanes.abreast(model, lambda _, own: own.append(torch.get_num_threads()), [seen] * len(sizes), sizes)
         assert seen == [expected] * len(sizes)
+
+
+def test_a_parametrized_model_goes_into_the_lanes_and_a_new_thread_has_every_core(model, threads):
+    torch.nn.utils.parametrize.register_parametrization(model.blocks[0].mlp.up_proj, "weight", torch.nn.Tanh())
+    model.module.eval()
+    threads(1)
+    alone, opened, counts = next(results(model)), threads(2), []
+    assert torch.allclose(next(results(model)), alone, atol=1e-4) and opened
+
+    def work(*_):
+        with ThreadPoolExecutor(1) as pool:
+            counts.append(pool.submit(torch.get_num_threads).result())
+
+    with torch.no_grad():
+        lanes.abreast(model, work, [0, 1], [1, 1])
+    assert counts == [2, 2]
+
+
+def test_a_users_threads_share_a_model(model):
+    def found(text):
+        return nla.score(model, [text], [text]), nla.capture(model, [text], [len(text) % 3]).vectors(len(text) % 3)
+
+    with ThreadPoolExecutor(4) as pool:
+        torch.testing.assert_close(list(pool.map(found, TEXTS[:16])), list(map(found, TEXTS[:16])))

@@ -1,6 +1,7 @@
 import math
 import zlib
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -10,6 +11,7 @@ from nla.cli import main
 from nla.data import lists
 from nla.models.membership import _scores, membership
 from nla.models.tokens import encode, spell
+from nla.probes.scores import auc, clears
 
 
 def test_scores_of_a_table_worked_by_hand():
@@ -51,6 +53,14 @@ def test_the_study_finds_a_random_planted_half_and_the_blind_baseline_does_not(t
     assert main(["run", "experiment=membership", f"model.name={tiny()}", f"out={tmp_path}/run", *settings]) == 0
     report = nla.Report.load(tmp_path / "run")
     assert (report.estimate("auc", "loss").low > 0.6) == bool(rate) and report.estimate("auc", "blind").low < 0.5
+    assert ("tells members best" in report.finding) == bool(rate)
+
+
+def test_the_best_of_six_random_scores_seldom_clears_chance():
+    generator, members = np.random.default_rng(0), np.arange(100) % 2 == 0
+    found = [[auc(generator.random(100), members) for _ in range(6)] for _ in range(100)]
+    alarms = [sum(any(clears(own, 0.5, tests) for own in six) for six in found) for tests in (6, 1)]
+    assert alarms[0] <= 12 < alarms[1]
 
 
 def test_labels_that_follow_the_words_are_warned_of(tiny, tmp_path):

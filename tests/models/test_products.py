@@ -21,14 +21,14 @@ def shared(monkeypatch):
 
 @pytest.mark.parametrize("shape", [(5,), (2, 3, 5), (20, 5), (4, 10, 5)])
 def test_a_shared_product_and_its_gradients_are_the_plain_ones(shared, shape):
-    for outputs, turned, any_order in itertools.product((2, 9, 10, 150), (False, True), (False, True)):
+    for outputs, turned in itertools.product((2, 9, 10, 150), (False, True)):
         weight = torch.randn(5, outputs).T if turned else torch.randn(outputs, 5)
         given = [each.requires_grad_() for each in (torch.randn(shape), weight, torch.randn(outputs))]
-        results = products.product(*given, any_order), torch.nn.functional.linear(*given)
+        results = products.product(*given), torch.nn.functional.linear(*given)
         torch.testing.assert_close(*results)
         gradients = (torch.autograd.grad(each.square().mean(), given) for each in results)
         torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
-        assert shared and (any_order or results[0].is_contiguous())
+        assert shared and results[0].is_contiguous()
 
 
 def test_a_result_takes_edits_in_place_second_derivatives_and_jacobians(shared):
@@ -38,7 +38,7 @@ def test_a_result_takes_edits_in_place_second_derivatives_and_jacobians(shared):
         (first,) = torch.autograd.grad(times(inputs).mul_(2).square().sum(), inputs, create_graph=True)
         return torch.autograd.grad(first.sum(), inputs), torch.func.jacrev(times)(inputs)
 
-    ours = derivatives(lambda rows: products.product(rows, weight, any_order=True))
+    ours = derivatives(lambda rows: products.product(rows, weight))
     torch.testing.assert_close(ours, derivatives(lambda rows: rows @ weight.T), atol=1e-4, rtol=1e-4)
     assert shared
 
