@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nla.models import products
+from nla.models import adapters, products
 from nla.models.model import Model, ModelConfig
 
 from . import passes
@@ -47,8 +47,9 @@ def peers(names: list[str], load: Callable[[], Model], inputs: Inputs) -> Iterat
         return job.size, list(job.contenders), job.operations, arithmetic_limit(model.module.dtype, model.device)
 
     def warm(name: str, scale: int, contender: str) -> Work:
-        # A peer gets transformers' own linear layers.
-        products.MKL_ON_AMD &= contender.startswith("nla")
+        if not contender.startswith("nla"):
+            # A peer gets transformers' and PEFT's own layers.
+            products.MKL_ON_AMD, adapters.fuse = False, lambda module: module
         work = JOBS[name](model := load(), inputs, scale).contenders[contender]()
         # The weights are read from disk when they are first used.
         assert model.digest
